@@ -1,0 +1,1 @@
+"""Label files, data set layouts, splits and scene mixing."""

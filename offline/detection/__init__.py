@@ -1,0 +1,1 @@
+"""Detector networks, their training, export and metrics."""

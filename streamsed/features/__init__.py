@@ -1,0 +1,1 @@
+"""Frames, mel, pitch and TDOA, computed incrementally."""
