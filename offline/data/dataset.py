@@ -1,0 +1,96 @@
+"""Labelled recordings, whatever layout they came in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from streamsed.errors import StreamsedError
+
+Subset = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Annotation:
+    """One sound in one recording."""
+
+    onset_s: float
+    offset_s: float
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Recording:
+    """One audio file and all that is known of it. With no annotations it is negative audio.
+
+    Attributes:
+        name: The path below the audio folder, with forward slashes; unique in its data set.
+        audio: None only in a data set that was opened with `need_audio=False`.
+        duration_s: Without audio, the end of the last annotation.
+        annotations: Sorted by onset. Those of one label never overlap.
+        group: Shared by clips of one source recording or speaker, and by identical files.
+        timed: False for a clip that has a label but no times: its annotation spans the clip,
+            and the sound is somewhere inside.
+        fold: The official fold in which it is tested, if the layout has folds.
+        subset: The part that the layout or `--validation` puts it in, if any.
+        context: TUT's acoustic scene, such as "home"; otherwise empty.
+        digest: A hash of the file's bytes, for caches; empty without audio.
+    """
+
+    name: str
+    audio: Path | None
+    duration_s: float
+    annotations: tuple[Annotation, ...]
+    group: str
+    timed: bool = True
+    fold: int | None = None
+    subset: Subset | None = None
+    context: str = ""
+    digest: str = ""
+
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset(annotation.label for annotation in self.annotations)
+
+    @property
+    def path(self) -> Path:
+        """The audio file, for callers that cannot do without it."""
+        if self.audio is None:
+            raise StreamsedError(f"{self.name}: the recording is missing")
+        return self.audio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Recordings, and the sorted labels of the whole set, which a selection keeps.
+
+    `skipped` names the recordings that `skip_missing` left out.
+    """
+
+    root: Path
+    layout: str
+    labels: tuple[str, ...]
+    recordings: tuple[Recording, ...]
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def folds(self) -> tuple[int, ...]:
+        return tuple(sorted({r.fold for r in self.recordings if r.fold is not None}))
+
+    @property
+    def contexts(self) -> tuple[str, ...]:
+        return tuple(sorted({recording.context for recording in self.recordings}))
+
+    @property
+    def duration_s(self) -> float:
+        return sum(recording.duration_s for recording in self.recordings)
+
+    def select(self, recordings: Iterable[Recording]) -> Self:
+        """The same data set with only these recordings."""
+        return replace(self, recordings=tuple(recordings))
+
+    def in_context(self, context: str) -> Self:
+        """One acoustic scene as a data set of its own, with only the labels heard there."""
+        recordings = tuple(r for r in self.recordings if r.context == context)
+        labels = sorted({label for recording in recordings for label in recording.labels})
+        return replace(self, recordings=recordings, labels=tuple(labels))

@@ -1,0 +1,1 @@
+"""Scores of a detector against reference labels. Needs no torch."""
