@@ -1,0 +1,59 @@
+"""Work that can be done again, such as features and checkpoints, kept under what made it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from streamsed.files import atomic_path
+
+
+def fingerprint(*parts: object) -> str:
+    """A short key for plain values, settings, dataclasses, arrays and files.
+
+    A `Path` counts by its content, so a file that moves keeps its key and one that is edited
+    loses it.
+    """
+    text = json.dumps(parts, default=_plain, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _plain(part: object) -> object:
+    if isinstance(part, Path):
+        with part.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    if isinstance(part, np.ndarray | np.generic):
+        return str(part.dtype), part.shape, hashlib.sha256(part.tobytes()).hexdigest()
+    if isinstance(part, BaseModel):
+        return dict(part)
+    if is_dataclass(part):
+        return {field.name: getattr(part, field.name) for field in fields(part)}
+    raise TypeError(f"a {type(part).__name__} has no fingerprint")
+
+
+def cache_path(subject: str, name: str) -> Path:
+    """`~/.cache/streamsed/<subject>/<name>`, or the same under `$XDG_CACHE_HOME`."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamsed", subject)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name
+
+
+def checkpoint_path(*parts: object) -> Path:
+    """Where the run that `parts` describe (config, data, seed) keeps its checkpoint."""
+    return cache_path("checkpoints", f"{fingerprint(*parts)}.pt")
+
+
+def cached_array(key: str, compute: Callable[[], NDArray[Any]]) -> Path:
+    """The .npy file of `compute()`, which runs only if the cache lacks `key`."""
+    path = cache_path("arrays", f"{key}.npy")
+    if not path.exists():
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            np.save(file, compute())
+    return path

@@ -1,0 +1,71 @@
+"""A run's state between two epochs, in a file that holds only tensors and plain values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from streamsed.errors import StreamsedError
+from streamsed.files import atomic_path
+
+
+@dataclass(frozen=True)
+class History:
+    """Each finished epoch's mean loss and, if there is validation, its figure."""
+
+    losses: tuple[float, ...] = ()
+    figures: tuple[float, ...] = ()
+
+    @property
+    def epochs(self) -> int:
+        return len(self.losses)
+
+    @property
+    def best_epoch(self) -> int:
+        """Counts from 1: the first with the lowest figure, or the last without validation."""
+        return self.figures.index(min(self.figures)) + 1 if self.figures else self.epochs
+
+    def stalled(self, patience: int | None) -> bool:
+        return patience is not None and self.epochs - self.best_epoch >= patience
+
+    def after(self, loss: float, figure: float | None) -> Self:
+        figures = self.figures if figure is None else (*self.figures, float(figure))
+        return type(self)((*self.losses, loss), figures)
+
+
+def save_checkpoint(
+    path: Path,
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    *,
+    history: History,
+    best: dict[str, Tensor],
+) -> None:
+    state = {
+        "network": network.state_dict(),
+        "optimiser": optimiser.state_dict(),
+        "best": best,
+        "losses": history.losses,
+        "figures": history.figures,
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(state, file)
+
+
+def load_checkpoint(
+    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer
+) -> tuple[History, dict[str, Tensor]]:
+    """Restores `network` and `optimiser`, and returns the history and the best weights."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        network.load_state_dict(state["network"])
+        optimiser.load_state_dict(state["optimiser"])
+        return History(state["losses"], state["figures"]), state["best"]
+    except (EOFError, KeyError, RuntimeError, UnpicklingError, ValueError):
+        raise StreamsedError(
+            f"{path}: not a checkpoint of this run; delete it to start afresh"
+        ) from None

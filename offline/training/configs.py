@@ -1,0 +1,35 @@
+"""Finds a config by the name of one that ships, or by its path."""
+
+import tomllib
+from collections.abc import Collection
+from importlib.resources import files
+from pathlib import Path
+
+from streamsed.errors import StreamsedError, suggestion
+
+
+def shipped_configs() -> dict[str, Path]:
+    found = [Path(str(entry)) for entry in files("configs").iterdir()]
+    return {path.stem: path for path in sorted(found) if path.suffix == ".toml"}
+
+
+def find_config(name_or_file: str) -> Path:
+    if Path(name_or_file).is_file():
+        return Path(name_or_file)
+    shipped = shipped_configs()
+    if name_or_file not in shipped:
+        hint = suggestion(name_or_file, shipped) or f"; the names are {', '.join(shipped)}"
+        raise StreamsedError(f"{name_or_file!r} is neither a config file nor a config's name{hint}")
+    return shipped[name_or_file]
+
+
+def config_kind(path: Path, *, among: Collection[str]) -> str:
+    """The config's `kind`, which says what reads the rest of it."""
+    try:
+        kind = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("kind")
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise StreamsedError(f"{path}: not a TOML file in UTF-8: {error}") from None
+    if not isinstance(kind, str) or kind not in among:
+        wanted = " or ".join(map(repr, among))
+        raise StreamsedError(f"{path}: this command needs a config of kind {wanted}, not {kind!r}")
+    return kind

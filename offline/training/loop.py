@@ -1,0 +1,95 @@
+"""The training loop that every network of the project goes through."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from offline.training.checkpoint import History, load_checkpoint, save_checkpoint
+from offline.training.schedule import Schedule
+from streamsed.errors import StreamsedError
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fit(
+    network: nn.Module,
+    losses: Callable[[np.random.Generator], Iterable[Tensor]],
+    *,
+    schedule: Schedule,
+    steps_per_epoch: int,
+    validate: Callable[[], float] | None = None,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    on_epoch: Callable[[History], None] | None = None,
+) -> History:
+    """Trains `network` on `best_device()` and leaves it on the CPU, in evaluation mode.
+
+    `losses(rng)` starts an epoch: it yields one batch's loss at a time, and may be endless, as
+    only `steps_per_epoch` are drawn. It puts its own batches on `best_device()`.
+
+    `validate()` gives a figure where lower is better, and the epoch with the lowest is kept.
+    Without it the last epoch is kept.
+
+    `checkpoint` is written after every epoch, and resumed if it exists. Each epoch seeds `rng`
+    and torch afresh, so a resumed run ends with the same weights as an unbroken one.
+    """
+    network.to(best_device())
+    optimiser = _optimiser(network, schedule)
+    history, best = History(), _weights(network)
+    if checkpoint and checkpoint.exists():
+        history, best = load_checkpoint(checkpoint, network, optimiser)
+
+    while history.epochs < schedule.epochs and not history.stalled(schedule.patience):
+        rng = np.random.default_rng([seed, history.epochs])
+        torch.manual_seed(int(rng.integers(2**62)))
+        first = history.epochs * steps_per_epoch
+        network.train()
+        epoch_losses = []
+        for step, loss in enumerate(islice(losses(rng), steps_per_epoch), first):
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate_at(step, schedule.epochs * steps_per_epoch)
+            optimiser.zero_grad()
+            torch.autograd.backward(loss)
+            if schedule.clip_norm:
+                nn.utils.clip_grad_norm_(network.parameters(), schedule.clip_norm)
+            optimiser.step()
+            epoch_losses.append(loss.detach())
+        mean_loss = float(torch.stack(epoch_losses).mean())
+        if not math.isfinite(mean_loss):
+            raise StreamsedError(
+                f"the loss became {mean_loss} in epoch {history.epochs + 1}; lower learning_rate"
+            )
+
+        network.eval()
+        with torch.no_grad():
+            history = history.after(mean_loss, validate() if validate else None)
+        if history.best_epoch == history.epochs:
+            best = _weights(network)
+        if checkpoint:
+            save_checkpoint(checkpoint, network, optimiser, history=history, best=best)
+        if on_epoch:
+            on_epoch(history)
+
+    network.cpu().eval().load_state_dict(best)
+    return history
+
+
+def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    """Adam, with decoupled weight decay that spares biases and gains."""
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    groups = [
+        {"params": [w for w in trained if w.ndim > 1], "weight_decay": schedule.weight_decay},
+        {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=schedule.betas, fused=True)
+
+
+def _weights(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
