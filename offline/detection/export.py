@@ -1,0 +1,78 @@
+"""Writing a torch network as a model file."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import cast
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from streamsed.files import atomic_path
+from streamsed.model import METADATA_KEY, ModelInfo
+from streamsed.settings import Settings
+
+OPSET = 17
+
+
+class _Scorer(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, embedding, state = self.network(features, state)
+        return logits.sigmoid(), embedding, state
+
+
+def export(network: nn.Module, info: ModelInfo, path: Path) -> None:
+    """Writes a network that has a `state_size`, and maps (features, state) to logits, an embedding
+    and the next state. It must be on the CPU, and is left in evaluation mode."""
+    features = torch.zeros(1, 2 * info.frames_per_step, info.features.size)
+    state = torch.zeros(1, cast(int, network.state_size))
+    graph = trace(
+        _Scorer(network),
+        inputs={"features": features, "state": state},
+        outputs=["scores", "embedding", "next_state"],
+        axes={
+            "features": {0: "batch", 1: "frames"},
+            "state": {0: "batch"},
+            "scores": {0: "batch", 1: "steps"},
+            "embedding": {0: "batch", 1: "steps"},
+            "next_state": {0: "batch"},
+        },
+    )
+    graph.graph.output[0].type.tensor_type.shape.dim[2].dim_value = len(info.classes)
+    save(graph, info, path)
+
+
+def trace(
+    module: nn.Module,
+    *,
+    inputs: dict[str, Tensor],
+    outputs: list[str],
+    axes: dict[str, dict[int, str]],
+) -> onnx.ModelProto:
+    """The module's graph in evaluation mode, with the named `axes` left dynamic."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        # The tracing exporter writes an LSTM as one operator, for any number of frames.
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def save(graph: onnx.ModelProto, info: Settings, path: Path) -> None:
+    """Writes a graph with `info` as its description, in place of any that it had."""
+    onnx.helper.set_model_props(graph, {METADATA_KEY: info.model_dump_json()})
+    with atomic_path(path) as partial:
+        partial.write_bytes(graph.SerializeToString())

@@ -1,0 +1,89 @@
+"""Reading recordings and the sound of videos, block by block."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import av
+import numpy as np
+
+from streamsed.arrays import Samples
+from streamsed.audio.limits import Sanitizer
+from streamsed.audio.resampler import Resampler
+from streamsed.audio.track import Track
+from streamsed.audio.truncation import is_cut_off
+from streamsed.errors import StreamsedError
+
+log = logging.getLogger(__name__)
+
+
+class Decoder:
+    """An open file. `duration_s` is what its header claims, or None."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        if not self.path.exists():
+            raise StreamsedError(f"{path}: no such file")
+        if self.path.is_file() and not self.path.stat().st_size:
+            raise StreamsedError(f"{path}: the file is empty")
+        try:
+            # The prefix keeps a colon in a name from being read as a protocol, and the list
+            # keeps a playlist from reaching for the network.
+            self._container = av.open(
+                f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
+            )
+        except av.FFmpegError as error:
+            cause = error.strerror if isinstance(error, OSError) else "not a readable audio file"
+            raise StreamsedError(f"{path}: {cause}") from None
+        try:
+            self._track = Track(self._container, fill_holes=True)
+        except StreamsedError as error:
+            self.close()
+            raise StreamsedError(f"{path}: {error}") from None
+        self.sample_rate, self.channels = self._track.sample_rate, self._track.channels
+        self.duration_s = self._container.duration / 1e6 if self._container.duration else None
+
+    def blocks(self, block_s: float = 1.0) -> Iterator[Samples]:
+        """(samples, channels) blocks of `block_s` seconds; the last may be shorter."""
+        length = max(1, round(block_s * self.sample_rate))
+        sanitizer = Sanitizer(str(self.path))
+        pieces: list[Samples] = []
+        held = total = 0
+        for piece in self._track.pieces():
+            pieces.append(piece)
+            held += len(piece)
+            total += len(piece)
+            if held >= length:
+                joined = sanitizer.process(np.concatenate(pieces))
+                held %= length
+                whole = len(joined) - held
+                pieces = [joined[whole:]]
+                yield from (joined[start : start + length] for start in range(0, whole, length))
+        if held:
+            yield sanitizer.process(np.concatenate(pieces))
+        decoded_s = total / self.sample_rate
+        if self._track.damaged or (
+            self.path.is_file() and is_cut_off(self.path, self._track.stream, decoded_s)
+        ):
+            log.warning("%s is cut off or damaged; read %.2f s of it", self.path, decoded_s)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load_audio(path: Path | str, sample_rate: int | None = None) -> tuple[Samples, int]:
+    """A whole file as (samples, channels) and its rate, which is `sample_rate` if that is given."""
+    with Decoder(path) as decoder:
+        rate = sample_rate or decoder.sample_rate
+        resampler = Resampler(
+            from_rate=decoder.sample_rate, to_rate=rate, channels=decoder.channels
+        )
+        blocks = [resampler.process(block) for block in decoder.blocks()]
+    return np.concatenate([*blocks, resampler.flush()]), rate

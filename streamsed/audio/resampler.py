@@ -1,0 +1,47 @@
+"""Sample rate conversion of a stream."""
+
+import numpy as np
+import soxr
+
+from streamsed.arrays import Samples
+
+
+class Resampler:
+    """Output sample n lies at time n / to_rate, but may come `delay_s` later."""
+
+    def __init__(self, *, from_rate: int, to_rate: int, channels: int) -> None:
+        self._to_rate = to_rate
+        self._empty = np.zeros((0, channels), np.float32)
+        self._stream = (
+            None if from_rate == to_rate else soxr.ResampleStream(from_rate, to_rate, channels)
+        )
+        self._anchor: Samples | None = None
+
+    @property
+    def delay_s(self) -> float:
+        """The audio held back now."""
+        return 0.0 if self._stream is None else float(self._stream.delay()) / self._to_rate
+
+    def process(self, block: Samples) -> Samples:
+        """(samples, channels) -> (samples, channels); there may be no samples."""
+        if self._stream is None or not len(block):
+            return block
+        if self._anchor is None:
+            # The filter takes the time outside the stream for zeros, which would turn a DC
+            # offset into a click at either end.
+            self._anchor = block[0].copy()
+        resampled: Samples = self._stream.resample_chunk(block - self._anchor) + self._anchor
+        return resampled
+
+    def flush(self) -> Samples:
+        """The rest of the audio. The next block starts a new stream."""
+        if self._stream is None or self._anchor is None:
+            return self._empty
+        rest: Samples = self._stream.resample_chunk(self._empty, last=True) + self._anchor
+        self.reset()
+        return rest
+
+    def reset(self) -> None:
+        self._anchor = None
+        if self._stream is not None:
+            self._stream.clear()

@@ -1,0 +1,87 @@
+"""The sound track of an open container, as samples at one rate and channel count."""
+
+from collections.abc import Iterator
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from streamsed.arrays import Samples
+from streamsed.audio.limits import check_format
+from streamsed.audio.resampler import Resampler
+from streamsed.errors import StreamsedError
+
+# A shorter jump in the timestamps is jitter; a longer one is a new clock, not missing audio.
+MIN_HOLE_S, MAX_HOLE_S = 0.25, 600.0
+
+
+class Track:
+    """Keeps the format of the first frame, whatever later frames change to.
+
+    With `fill_holes`, audio that is missing or can't be decoded becomes silence, so that what
+    follows keeps its time.
+    """
+
+    def __init__(self, container: InputContainer, *, fill_holes: bool) -> None:
+        if not container.streams.audio:
+            raise StreamsedError("has no audio track")
+        self.stream = container.streams.audio[0]
+        self.damaged = False
+        self._container = container
+        self._fill_holes = fill_holes
+        self._lost_s = 0.0
+        self._frames = self._decode()
+        self._first = next(self._frames, None)
+        if self._first is None:
+            raise StreamsedError("holds no audio that can be decoded")
+        self.sample_rate = self._first.sample_rate
+        self.channels = self._first.layout.nb_channels
+        check_format(self.sample_rate, self.channels)
+
+    def pieces(self) -> Iterator[Samples]:
+        """(samples, channels), one for each frame of the codec."""
+        frame, self._first = self._first, None
+        end_s = None
+        while frame is not None:
+            form = _form(frame)
+            check_format(frame.sample_rate, frame.layout.nb_channels)
+            to_float = av.AudioResampler("flt")
+            resampler = Resampler(
+                from_rate=frame.sample_rate, to_rate=self.sample_rate, channels=self.channels
+            )
+            while frame is not None and _form(frame) == form:
+                if self._fill_holes:
+                    yield from self._hole(frame.time, end_s)
+                end_s = None if frame.time is None else frame.time + frame.samples / form[0]
+                for packed in to_float.resample(frame):
+                    samples = np.frombuffer(packed.planes[0], np.float32, packed.samples * form[1])
+                    yield resampler.process(self._fit(samples.reshape(-1, form[1])))
+                frame = next(self._frames, None)
+            yield resampler.flush()
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
+        try:
+            for packet in self._container.demux(self.stream):
+                try:
+                    yield from self.stream.decode(packet)
+                except av.FFmpegError:
+                    self.damaged = True
+                    self._lost_s += float((packet.duration or 0) * (packet.time_base or 0))
+        except av.FFmpegError:
+            self.damaged = True
+
+    def _hole(self, start_s: float | None, end_s: float | None) -> Iterator[Samples]:
+        jump_s = 0.0 if start_s is None or end_s is None else start_s - end_s
+        hole_s = jump_s if MIN_HOLE_S < jump_s < MAX_HOLE_S else min(self._lost_s, MAX_HOLE_S)
+        self._lost_s = 0.0
+        for left in range(round(hole_s * self.sample_rate), 0, -self.sample_rate):
+            yield np.zeros((min(left, self.sample_rate), self.channels), np.float32)
+
+    def _fit(self, samples: Samples) -> Samples:
+        if samples.shape[1] == self.channels:
+            return samples
+        return np.repeat(samples.mean(axis=1, keepdims=True), self.channels, axis=1)
+
+
+def _form(frame: av.AudioFrame) -> tuple[int, int, str, str]:
+    return frame.sample_rate, frame.layout.nb_channels, frame.layout.name, frame.format.name

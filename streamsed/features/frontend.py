@@ -1,0 +1,101 @@
+"""Samples to feature vectors: the one feature code of training, replay and live."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.arrays import Floats, Samples, Spectra
+from streamsed.errors import StreamsedError
+from streamsed.features.frames import Framer, Spectrum
+from streamsed.features.mel import log_mel, mel_filters
+from streamsed.features.pitch import pitches
+from streamsed.features.settings import FeatureSettings
+from streamsed.features.tdoa import FrameSumTdoa, TdoaMedian, WindowTdoa
+
+# Long blocks are taken in pieces, which bounds memory and keeps the work in the cache.
+PIECE_FRAMES = 100
+
+
+class Analysis(NamedTuple):
+    features: Floats  # (frames, size)
+    spectra: Spectra
+    mean_square: Floats  # (frames,), over all channels
+
+
+class FrontEnd:
+    """Computes the features that `settings` name, and no others, from one FFT per frame.
+
+    It takes audio at `settings.sample_rate`, and holds back less than one hop.
+    """
+
+    def __init__(self, settings: FeatureSettings, *, channels: int) -> None:
+        if settings.needs_stereo and channels != 2:
+            advice = "; choose a pair with --channels" if channels > 2 else ""
+            raise StreamsedError(
+                f"the model's features ({settings.features}) need two channels, "
+                f"but the input has {channels}{advice}"
+            )
+        self.settings = settings
+        self._parts = [(part, settings.size_of(part)) for part in settings.parts]
+        self._framer = Framer(
+            frame_length=settings.frame_length,
+            hop_length=settings.hop_length,
+            channels=channels,
+            repeat_first=settings.remove_dc,
+        )
+        self._spectrum = Spectrum(frame_length=settings.frame_length, remove_dc=settings.remove_dc)
+        self._filters = mel_filters(
+            sample_rate=settings.sample_rate,
+            fft_length=settings.fft_length,
+            bands=settings.mel_bands,
+        )
+        self._parseval = np.full(
+            len(self._filters), 2 / settings.fft_length / np.square(self._spectrum.window).sum()
+        ).astype(np.float32)
+        self._channel_share = np.full((1, channels), 1 / channels, np.float32)
+        self._tdoa: FrameSumTdoa | WindowTdoa | None = None
+        if any(part.name.startswith("tdoa") for part in settings.parts):
+            estimator = FrameSumTdoa if settings.tdoa_estimator == "frames" else WindowTdoa
+            self._tdoa = estimator(settings)
+        self._medians = [TdoaMedian() for _ in self._parts]
+
+    def process(self, block: Samples) -> Floats:
+        """(samples, channels) -> (frames, settings.size); there may be no frames."""
+        length = PIECE_FRAMES * self.settings.hop_length
+        starts = range(0, max(len(block), 1), length)
+        return np.concatenate([self.analyse(block[at : at + length]).features for at in starts])
+
+    def analyse(self, block: Samples) -> Analysis:
+        """Like `process`, for a short block, with what level and direction are worked out from."""
+        spectra = self._spectrum(self._framer.process(block))
+        power = np.square(np.abs(spectra))
+        mix = mean_power = self._channel_share @ power if power.shape[1] > 1 else power
+        if self.settings.mix == "samples":
+            mix = np.square(np.abs(spectra.mean(axis=1, keepdims=True)))
+        if self._tdoa is not None:
+            delays = self._tdoa.process(block, spectra)
+
+        columns = []
+        for (part, size), median in zip(self._parts, self._medians, strict=True):
+            if part.name == "mel":
+                values = log_mel(power if part.stereo else mix, self._filters)
+            elif part.name == "tdoa3":
+                values = delays
+            elif part.name == "tdoa":
+                values = median.process(delays)
+            else:
+                values = pitches(
+                    power if part.stereo else mix,
+                    bin_hz=self.settings.sample_rate / self._spectrum.fft_length,
+                    count=3 if part.name == "pitch3" else 1,
+                )
+            columns.append(values.reshape(len(spectra), size))
+        features = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+        return Analysis(features, spectra, mean_power[:, 0] @ self._parseval)
+
+    def reset(self) -> None:
+        self._framer.reset()
+        for median in self._medians:
+            median.reset()
+        if self._tdoa is not None:
+            self._tdoa.reset()

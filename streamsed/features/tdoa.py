@@ -1,0 +1,137 @@
+"""Time difference of arrival in five mel bands, by GCC-PHAT (Adavanne et al. 2016, 2.3).
+
+A delay is the arrival at the first channel minus that at the second, in whole samples. Every
+window and median ends at the newest sample. The paper "truncates" delays to ±2 τmax; here the peak
+is sought within that range, so that a stray peak outside it does not pile up at its ends.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsed.arrays import Floats, Samples, Spectra
+from streamsed.features.frames import Framer, Spectrum
+from streamsed.features.mel import mel_filters
+from streamsed.features.settings import TDOA_BANDS, TDOA_WINDOW_FRAMES, FeatureSettings
+
+
+class Past:
+    """Puts the last `length` rows of a stream, at first zeros, before each new block of rows."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self.reset()
+
+    def prepend(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if self._rows is None:
+            self._rows = np.zeros((self._length, *rows.shape[1:]), rows.dtype)
+        joined = np.concatenate([self._rows, rows])
+        self._rows = joined[len(rows) :]
+        return joined
+
+    def reset(self) -> None:
+        self._rows: NDArray[Any] | None = None
+
+
+class BandCorrelator:
+    """Equations 1 and 2, worked out only for the lags in range and each band's own bins."""
+
+    def __init__(self, *, sample_rate: int, fft_length: int, max_lag: int) -> None:
+        # Nearest to zero first, so that silence, where all lags tie, gives no delay.
+        self._lags = np.array(sorted(range(-max_lag, max_lag + 1), key=abs), np.float32)
+        self._bands = []
+        filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=TDOA_BANDS)
+        for response in filters.T:
+            bins = np.flatnonzero(response)
+            phase = 2 * np.pi * np.outer(bins, self._lags) / fft_length
+            basis = np.stack([np.cos(phase), -np.sin(phase)], axis=1) * response[bins, None, None]
+            parts = slice(2 * bins[0], 2 * bins[-1] + 2)  # real and imaginary, interleaved
+            self._bands.append((parts, basis.reshape(-1, len(self._lags)).astype(np.float32)))
+
+    def __call__(self, cross: NDArray[np.complex64]) -> Floats:
+        """Cross-spectra (rows, bins) -> delays (rows, bands)."""
+        whitened = (cross * (1 / np.maximum(np.abs(cross), np.float32(1e-30)))).view(np.float32)
+        peaks = [(whitened[:, parts] @ basis).argmax(axis=1) for parts, basis in self._bands]
+        delays: Floats = self._lags[np.array(peaks).T]
+        return delays
+
+
+@cache
+def _correlator(settings: FeatureSettings, fft_length: int) -> BandCorrelator:
+    max_lag = math.ceil(2 * settings.max_delay_us * settings.sample_rate / 1e6)
+    return BandCorrelator(sample_rate=settings.sample_rate, fft_length=fft_length, max_lag=max_lag)
+
+
+class FrameSumTdoa:
+    """Sums the cross-spectra of the frames that span each window, so it needs no FFT of its own."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self._correlate = _correlator(settings, settings.fft_length)
+        self._pasts = [Past(22), Past(5), Past(11)]
+
+    def process(self, block: Samples, spectra: Spectra) -> Floats:
+        """-> (frames, windows, bands)."""
+        count = len(spectra)
+        cross = self._pasts[0].prepend(spectra[:, 0] * spectra[:, 1].conj())
+        sums = np.empty((3, count, cross.shape[1]), np.complex64)
+        # Sums of 5, 5 + 5 + 1 and 11 + 11 + 1 frames. A running total would be cheaper, but its
+        # rounding would depend on the split into blocks, and outlast a loud sound.
+        sums[0] = sum(cross[start : start + count] for start in range(18, 23))
+        sums[1] = sums[0] + self._pasts[1].prepend(sums[0])[:count] + cross[12 : 12 + count]
+        sums[2] = sums[1] + self._pasts[2].prepend(sums[1])[:count] + cross[:count]
+        delays = self._correlate(sums.reshape(3 * count, cross.shape[1]))
+        return delays.reshape(3, count, TDOA_BANDS).swapaxes(0, 1)
+
+    def reset(self) -> None:
+        for past in self._pasts:
+            past.reset()
+
+
+class WindowTdoa:
+    """The paper's estimator: one FFT over each long window."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        lengths = [(frames + 1) * settings.hop_length for frames in TDOA_WINDOW_FRAMES]
+        self._framer = Framer(
+            frame_length=max(lengths),
+            hop_length=settings.hop_length,
+            channels=2,
+            repeat_first=settings.remove_dc,
+        )
+        spectra = [Spectrum(frame_length=n, remove_dc=settings.remove_dc) for n in lengths]
+        self._windows = [(each, _correlator(settings, each.fft_length)) for each in spectra]
+
+    def process(self, block: Samples, spectra: Spectra) -> Floats:
+        """-> (frames, windows, bands)."""
+        frames = self._framer.process(block)
+        delays = []
+        for spectrum, correlate in self._windows:
+            long = spectrum(frames[..., -len(spectrum.window) :])
+            delays.append(correlate(long[:, 0] * long[:, 1].conj()))
+        return np.stack(delays, axis=1)
+
+    def reset(self) -> None:
+        self._framer.reset()
+
+
+class TdoaMedian:
+    """The median over the three windows, then over the last three frames."""
+
+    def __init__(self) -> None:
+        self._past = Past(2)
+
+    def process(self, delays: Floats) -> Floats:
+        """(frames, windows, bands) -> (frames, bands)."""
+        medians = self._past.prepend(_middle(*delays.swapaxes(0, 1)))
+        return _middle(medians[:-2], medians[1:-1], medians[2:])
+
+    def reset(self) -> None:
+        self._past.reset()
+
+
+def _middle(a: Floats, b: Floats, c: Floats) -> Floats:
+    middle: Floats = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    return middle

@@ -1,0 +1,132 @@
+"""The one-file model: an ONNX graph that carries its own description."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from streamsed.arrays import Floats
+from streamsed.errors import StreamsedError
+from streamsed.features.settings import FeatureSettings
+from streamsed.runtime import open_session
+from streamsed.settings import Settings
+
+FORMAT_VERSION = 1
+METADATA_KEY = "streamsed"
+BUNDLED_MODEL = Path(__file__).parent / "models" / "everyday.onnx"
+MAX_MODEL_BYTES = 1 << 30
+MAX_HOLD_S = 3600
+_COMMAND_FOR_KIND = {
+    "detector": "`streamsed replay` or `live`",
+    "bits": "`streamsed bits classify`",
+}
+
+
+class ClassInfo(Settings):
+    """How one label's scores become events; docs/models.md explains each field."""
+
+    label: str = Field(min_length=1)
+    threshold: float = Field(0.5, gt=0, le=1)
+    off_threshold: float = Field(0.5, gt=0, le=1)
+    min_duration_s: float = Field(0, ge=0, le=MAX_HOLD_S)
+    hold_s: float = Field(0, ge=0, le=MAX_HOLD_S)
+    onset_lag_s: float = Field(0, ge=0, le=1)
+    offset_lag_s: float = Field(0, ge=0, le=1)
+    note: str = ""
+
+
+class ModelInfo(Settings):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["detector"] = "detector"
+    description: str = ""
+    features: FeatureSettings
+    frames_per_step: int = Field(1, ge=1, le=50)
+    classes: tuple[ClassInfo, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _labels_differ(self) -> Self:
+        if len(set(self.labels)) < len(self.labels):
+            raise ValueError("two classes have the same label")
+        return self
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(each.label for each in self.classes)
+
+    @property
+    def step_length(self) -> int:
+        """Samples per step, at the model's rate."""
+        return self.frames_per_step * self.features.hop_length
+
+    @property
+    def step_s(self) -> float:
+        return self.step_length / self.features.sample_rate
+
+
+def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
+    """The session and the metadata of a model of any kind, checked to be of this `kind`."""
+    if not path.is_file():
+        raise StreamsedError(f"{path}: no such model file")
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise StreamsedError(f"{path}: larger than the {MAX_MODEL_BYTES >> 30} GiB a model may be")
+    graph = path.read_bytes()
+    try:
+        session = open_session(graph)
+        metadata = json.loads(session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        version, found = int(metadata["format_version"]), str(metadata["kind"])
+    except ImportError:
+        raise
+    except Exception:  # onnxruntime's errors share no narrower base
+        raise StreamsedError(f"{path}: not a streamsed model, or a damaged one") from None
+    if version > FORMAT_VERSION:
+        raise StreamsedError(
+            f"{path}: model format {version} is newer than this release reads "
+            f"({FORMAT_VERSION}); upgrade streamsed"
+        )
+    if found != kind:
+        command = _COMMAND_FOR_KIND.get(found, "a newer streamsed")
+        raise StreamsedError(f"{path}: this is a {found} model; use it with {command}")
+    return session, metadata
+
+
+class Model:
+    """A network without state, so any number of streams and threads can share one."""
+
+    def __init__(self, session: Any, info: ModelInfo, path: Path) -> None:
+        self._session, self.info, self.path = session, info, path
+        inputs = {each.name: each.shape[-1] for each in session.get_inputs() if each.shape}
+        outputs = {each.name: each.shape[-1] for each in session.get_outputs() if each.shape}
+        if (
+            set(inputs) != {"features", "state"}
+            or not {"embedding", "next_state"} <= set(outputs)
+            or not isinstance(inputs["state"], int)
+            or inputs["features"] != info.features.size
+            or outputs.get("scores") != len(info.classes)
+        ):
+            raise StreamsedError("the graph does not match the model's description")
+        self._state_size: int = inputs["state"]
+
+    @classmethod
+    def load(cls, path: Path | str | None = None) -> Self:
+        """The model at `path`, or the bundled one."""
+        path = BUNDLED_MODEL if path is None else Path(path)
+        session, metadata = open_model_file(path, kind="detector")
+        try:
+            return cls(session, ModelInfo.checked(metadata), path)
+        except StreamsedError as error:
+            raise StreamsedError(f"{path}: a damaged model: {error}") from None
+
+    def initial_state(self, batch: int = 1) -> Floats:
+        return np.zeros((batch, self._state_size), np.float32)
+
+    def run(self, features: Floats, state: Floats) -> tuple[Floats, Floats, Floats]:
+        """(batch, frames, size) and a state -> scores, embedding and the next state.
+
+        `frames` is a whole number of steps, at least one. Scores are (batch, steps, labels).
+        """
+        scores, embedding, state = self._session.run(
+            ("scores", "embedding", "next_state"), {"features": features, "state": state}
+        )
+        return scores, embedding, state
