@@ -1,0 +1,87 @@
+"""What lies between a sound and its samples: a noise floor, a room and a microphone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy import fft
+
+from streamsed.arrays import Floats, Samples
+
+NOISE_S = 2
+RESPONSE_S = 0.75
+MICROPHONE_TAPS = 1024
+
+
+def noise_floor(rng: np.random.Generator, shape: tuple[int, int], sample_rate: int) -> Samples:
+    """Noise from white to brown, independent in each channel, at unit level; some of it hums."""
+    period = NOISE_S * sample_rate
+    hz = np.arange(period // 2 + 1, dtype=np.float32) / NOISE_S
+    colour = _ripple(rng, hz, depth_db=8) * (hz + 40) ** -rng.uniform(0, 1.1)
+    white = rng.standard_normal((len(hz), 2 * shape[1]), np.float32).view(np.complex64)
+    spectrum = white * (colour / np.linalg.norm(colour))[:, None]
+    if rng.random() < 0.2:
+        orders = np.arange(1, rng.integers(2, 30))
+        levels = rng.random(len(orders)) * orders ** -rng.uniform(0.5, 2) * 10 ** rng.uniform(0, 2)
+        spectrum[orders * rng.choice([50, 60]) * NOISE_S] += levels[:, None]
+    noise = fft.irfft(spectrum, period, axis=0)
+    return np.resize(noise / noise.std(), shape)
+
+
+def room_response(rng: np.random.Generator, channels: int, sample_rate: int) -> Samples:
+    """A direct path, the same in all channels so that delays survive, and a diffuse tail."""
+    time_s = np.arange(round(RESPONSE_S * sample_rate), dtype=np.float32)[:, None] / sample_rate
+    response = rng.standard_normal((len(time_s), channels), np.float32)
+    response *= np.exp(time_s * (-6.9 / rng.uniform(0.1, 0.9)))
+    response *= 10 ** (rng.uniform(-15, 5) / 20) / np.linalg.norm(response, axis=0)
+    response[0] = 1
+    response /= np.linalg.norm(response, axis=0)
+    return response
+
+
+def microphone_response(rng: np.random.Generator, sample_rate: int) -> Samples:
+    """A coloured band-pass of minimum phase, which leaves onsets where they are; (taps, 1)."""
+    hz = fft.rfftfreq(MICROPHONE_TAPS, 1 / sample_rate).astype(np.float32)
+    gain = _ripple(rng, hz, depth_db=rng.uniform(0, 9))
+    gain /= np.sqrt(1 + (400 * rng.random() ** 3 / (hz + 5)) ** 4)
+    if rng.random() < 0.3:
+        telephone = rng.random() < 0.5
+        edge_hz = rng.uniform(3400, 3950) if telephone else rng.uniform(4000, 8000)
+        gain *= (1 - np.tanh((hz - edge_hz) / 100)) / 2
+    cepstrum = fft.irfft(np.log(gain + 1e-4))
+    cepstrum[1 : MICROPHONE_TAPS // 2] *= 2
+    cepstrum[MICROPHONE_TAPS // 2 + 1 :] = 0
+    response: Samples = fft.irfft(np.exp(fft.rfft(cepstrum)))[:, None].astype(np.float32)
+    return response
+
+
+def filtered(audio: Samples, responses: Sequence[Samples]) -> Samples:
+    """The audio through each response in turn, cut to its own length."""
+    if not responses:
+        return audio
+    size = fft.next_fast_len(len(audio) + sum(map(len, responses)), real=True)
+    # One long FFT takes torch a third of the time that it takes scipy.
+    spectrum = torch.fft.rfft(torch.from_numpy(audio.T), size)
+    for response in responses:
+        spectrum *= torch.fft.rfft(torch.from_numpy(response.T), size)
+    result: Samples = torch.fft.irfft(spectrum, size).numpy().T[: len(audio)]
+    return result
+
+
+def distort(rng: np.random.Generator, audio: Samples) -> Samples:
+    """Clipping, or the 8-bit logarithmic samples of a telephone or camera."""
+    if rng.random() < 0.6:
+        limit = np.abs(audio).max() * 10 ** rng.uniform(-1.2, -0.2)
+        clipped: Samples = np.clip(audio, -limit, limit)
+        return clipped
+    step = float(np.log(256) / 127)
+    coded = np.round(np.log1p(255 * np.abs(audio)) / step)
+    return np.copysign(np.expm1(coded * step) / 255, audio)
+
+
+def _ripple(rng: np.random.Generator, hz: Floats, *, depth_db: float) -> Floats:
+    """Gains that wander within ±depth_db, about one turn an octave."""
+    place = np.log1p(hz / 200)
+    decibels = np.interp(place, np.linspace(0, place[-1], 7), rng.uniform(-depth_db, depth_db, 7))
+    gains: Floats = np.exp(decibels.astype(np.float32) * 0.1151)
+    return gains

@@ -1,0 +1,174 @@
+"""Draws clips, lays them over each other and says which labels are on at each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from offline.data.scenes import acoustics
+from offline.data.scenes.clips import ON, PAUSE, Clip, balanced_weights, step_powers
+from offline.data.scenes.settings import SceneSettings
+from streamsed.arrays import Floats, Samples
+from streamsed.errors import StreamsedError
+
+# A target outlasts its sound, as a causal network cannot know at once that a pause is the end.
+ON_HOLD_S = 0.2
+UNSURE_HOLD_S = 0.4
+MASKED_BELOW = 1 / 16  # of the step's power
+FADE_S = 0.02
+
+
+class Placement(NamedTuple):
+    clip: Clip
+    activity: NDArray[np.uint8]  # the clip's, at each step of the scene
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """A mixture, and what to learn from it.
+
+    Attributes:
+        audio: (samples, channels) as a microphone gives it, within ±1.
+        dry: The same before the room and the microphone, near unit level.
+        targets: (steps, classes), 1 where the class is heard and otherwise 0.
+        weights: (steps, classes), 0 where its sound is too faint or too lately ended to say.
+        placements: The clips in it, without the background.
+    """
+
+    audio: Samples
+    dry: Samples
+    targets: Floats
+    weights: Floats
+    placements: tuple[Placement, ...]
+
+
+class SceneMixer:
+    """Scenes have as many channels as the widest clip; a mono clip plays in all of them.
+
+    `weights` say how often each clip is drawn; by default every label is drawn equally often.
+    `backgrounds` are looped under some scenes, and their labels count like any other's.
+    """
+
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        *,
+        classes: int,
+        settings: SceneSettings | None = None,
+        weights: ArrayLike | None = None,
+        backgrounds: Sequence[Clip] = (),
+        sample_rate: int = 16_000,
+        step_length: int = 640,
+    ) -> None:
+        if not clips:
+            raise StreamsedError("there are no clips with any sound in them to mix")
+        self.settings = settings or SceneSettings()
+        self.steps = round(self.settings.duration_s * sample_rate / step_length)
+        self.channels = max(clip.audio.shape[1] for clip in (*clips, *backgrounds))
+        self._clips, self._backgrounds, self._classes = clips, backgrounds, classes
+        self._sample_rate, self._step_length = sample_rate, step_length
+        self._shape = (self.steps * step_length, self.channels)
+        self._fade = np.linspace(0, 1, round(FADE_S * sample_rate), dtype=np.float32)[:, None]
+        self.set_weights(balanced_weights(clips) if weights is None else weights)
+
+    def set_weights(self, weights: ArrayLike) -> None:
+        self._cumulative = np.cumsum(weights, dtype=np.float64)
+
+    def scene(self, rng: np.random.Generator) -> Scene:
+        settings, layers = self.settings, []
+        for chance, lowest_db in settings.voices:
+            if rng.random() < chance:
+                drawn = self._cumulative.searchsorted(rng.random() * self._cumulative[-1], "right")
+                layers.append(self._place(rng, self._clips[drawn], _gain(rng, (lowest_db, 0))))
+        placements = tuple(placement for placement, _ in layers)
+        if self._backgrounds and rng.random() < settings.background_chance:
+            clip = self._backgrounds[rng.integers(len(self._backgrounds))]
+            layers.append(self._loop(rng, clip, _gain(rng, settings.background_db)))
+
+        dry = np.zeros(self._shape, np.float32)
+        for _, audio in layers:
+            dry += audio
+        if rng.random() < settings.noise_chance:
+            noise = acoustics.noise_floor(rng, self._shape, self._sample_rate)
+            dry += noise * _gain(rng, settings.noise_db if placements else (-40, 0))
+        targets, weights = self._targets(layers, dry)
+        audio = self._record(rng, dry)
+        return Scene(audio=audio, dry=dry, targets=targets, weights=weights, placements=placements)
+
+    def _place(
+        self, rng: np.random.Generator, clip: Clip, gain: float
+    ) -> tuple[Placement, Samples]:
+        """A stretch of the clip that holds its sound, at some speed and some place."""
+        speed = 1.0
+        # A change of speed would scale the delay between channels, and so move the source.
+        if clip.audio.shape[1] == 1 and rng.random() < self.settings.speed_chance:
+            speed = round(32 * 2 ** (rng.uniform(-1, 1) * self.settings.speed_octaves)) / 32
+        start = int(max(0, rng.uniform(-0.25, 0.8)) * self.steps)
+        room = max(1, min(self.steps - start, int(rng.uniform(0.15, 2) * self.steps)))
+        count = max(1, min(len(clip.activity), int(room * speed)))
+        on = np.flatnonzero(clip.activity == ON)
+        anchor = on[rng.integers(len(on))] if len(on) else 0
+        first = min(max(anchor - rng.integers(count), 0), len(clip.activity) - count)
+
+        stretch = clip.audio[first * self._step_length : (first + count) * self._step_length]
+        piece = np.multiply(stretch, gain * clip.gain, dtype=np.float32)
+        piece -= piece.mean(axis=0)
+        if first:
+            piece[: len(self._fade)] *= self._fade
+        piece[-len(self._fade) :] *= self._fade[::-1]
+        if speed != 1:
+            piece = soxr.resample(piece, speed * 32, 32, "MQ")
+        audio = np.zeros((self._shape[0], piece.shape[1]), np.float32)
+        covered = audio[start * self._step_length :][: len(piece)]
+        covered[:] = piece[: len(covered)]
+
+        source_steps = np.floor((np.arange(self.steps) - start + 0.5) * speed).astype(int)
+        inside = (source_steps >= 0) & (source_steps < count)
+        activity = np.zeros(self.steps, np.uint8)
+        activity[inside] = clip.activity[first + source_steps[inside]]
+        return Placement(clip, activity), audio
+
+    def _loop(self, rng: np.random.Generator, clip: Clip, gain: float) -> tuple[Placement, Samples]:
+        first = rng.integers(max(1, len(clip.activity) - self.steps))
+        stretch = clip.audio[first * self._step_length :][: self._shape[0]]
+        piece = np.multiply(stretch, gain * clip.gain, dtype=np.float32)
+        audio = np.resize(piece - piece.mean(axis=0), (self._shape[0], piece.shape[1]))
+        return Placement(clip, np.resize(clip.activity[first:], self.steps)), audio
+
+    def _targets(
+        self, layers: Sequence[tuple[Placement, Samples]], dry: Samples
+    ) -> tuple[Floats, Floats]:
+        audible = step_powers(dry, self._step_length) * MASKED_BELOW
+        on, unsure = np.zeros((2, self.steps, self._classes), bool)
+        for (clip, activity), audio in layers:
+            if clip.label is not None:
+                heard = (activity == ON) & (step_powers(audio, self._step_length) > audible)
+                on[:, clip.label] |= self._held(heard, ON_HOLD_S)
+                unsure[:, clip.label] |= self._held(activity != PAUSE, UNSURE_HOLD_S)
+        return on.astype(np.float32), (on | ~unsure).astype(np.float32)
+
+    def _held(self, flags: NDArray[np.bool], hold_s: float) -> NDArray[np.bool]:
+        size = max(1, round(hold_s * self._sample_rate / self._step_length))
+        held = ndimage.maximum_filter1d(flags, size, mode="constant", origin=(size - 1) // 2)
+        return np.asarray(held)
+
+    def _record(self, rng: np.random.Generator, dry: Samples) -> Samples:
+        responses = []
+        if rng.random() < self.settings.microphone_chance:
+            responses.append(acoustics.microphone_response(rng, self._sample_rate))
+        if rng.random() < self.settings.room_chance:
+            responses.append(acoustics.room_response(rng, self.channels, self._sample_rate))
+        audio = acoustics.filtered(dry, responses) * _gain(rng, self.settings.level_dbfs)
+        if rng.random() < self.settings.distortion_chance:
+            audio = acoustics.distort(rng, audio)
+        if rng.random() < 0.5:
+            audio = np.round(audio * 32768) / 32768
+        return np.clip(audio, -1, 1)
+
+
+def _gain(rng: np.random.Generator, range_db: tuple[float, float]) -> float:
+    return float(10 ** (rng.uniform(*sorted(range_db)) / 20))
