@@ -1,0 +1,58 @@
+"""What a detector reports, and the messages that carry it."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+MESSAGE_VERSION = 1
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
+SILENCE_DBFS = -120.0
+
+Message = dict[str, Any]
+Reason = Literal["ended", "end_of_input", "shutdown", "source_lost", "gap"]
+_TOPIC_ESCAPES = str.maketrans({each: f"%{ord(each):02X}" for each in "%/+#"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """A sound's start or end. Times are seconds into the stream; docs/messages.md has the rest."""
+
+    id: int
+    label: str
+    state: Literal["on", "off"]
+    time: float
+    decided: float
+    score: float
+    level_dbfs: float
+    delay_us: float | None = None
+    azimuth_deg: float | None = None
+    onset: float | None = None
+    duration: float | None = None
+    reason: Reason | None = None
+
+    def fields(self) -> Message:
+        values = dict(vars(self))
+        if self.state == "on":
+            del values["onset"], values["duration"], values["reason"]
+        return values
+
+
+def to_dbfs(mean_square: float) -> float:
+    """A full-scale square wave is 0, and a full-scale sine -3."""
+    return round(max(SILENCE_DBFS, 10 * math.log10(mean_square + 1e-30)), 1)
+
+
+def topic_level(text: str) -> str:
+    """`text` as one level of a topic."""
+    return text.translate(_TOPIC_ESCAPES)
+
+
+def topic_of(message: Message) -> str:
+    if message["type"] == "status":
+        return "status"
+    return f"event/{topic_level(message['label'])}/{message['state']}"
+
+
+def to_json(message: Message) -> str:
+    return json.dumps(message)

@@ -1,0 +1,102 @@
+"""Turns each class's scores into the starts and ends of events."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.arrays import Floats
+from streamsed.model import ClassInfo
+
+# A score can idle between the two thresholds for long before the sound that lifts it.
+MAX_RISE_S = 0.5
+
+
+class Change(NamedTuple):
+    """An event's start or end. Positions count steps: step k lasts from k to k + 1."""
+
+    column: int
+    is_on: bool
+    onset: float
+    offset: float  # for an `on`, the same as `decided`
+    decided: int
+    score: float  # at `on` the current score, at `off` the peak
+
+
+@dataclass
+class _Run:
+    """The steps since a score reached the lower threshold."""
+
+    start: int
+    end: int
+    peak: float = 0.0
+    sure_steps: int = 0
+    onset: float | None = None  # set once the event is on
+
+
+class Tracker:
+    """An event starts once its score has spent `min_duration_s` at or above `threshold` without
+    falling below `off_threshold`, and ends once it has stayed below that for over `hold_s`."""
+
+    def __init__(self, classes: Sequence[ClassInfo], *, step_s: float) -> None:
+        self._classes, self._step_s = classes, step_s
+        self.off_thresholds = np.array(
+            [min(each.off_threshold, each.threshold) for each in classes], np.float32
+        )
+        self._thresholds = np.array([each.threshold for each in classes], np.float32).tolist()
+        self._least_steps = [max(1, math.ceil(c.min_duration_s / step_s - 1e-6)) for c in classes]
+        self._hold_steps = [math.floor(each.hold_s / step_s + 1e-6) for each in classes]
+        self._rise_steps = round(MAX_RISE_S / step_s)
+        self.reset()
+
+    def process(self, scores: Floats) -> list[Change]:
+        """(steps, classes) -> the changes, in the order of their decision."""
+        raised = (scores >= self.off_thresholds).any(axis=0).nonzero()[0].tolist()
+        changes = []
+        for column in self._runs.keys() | raised:
+            changes += self._follow(column, scores[:, column].tolist())
+        self.steps += len(scores)
+        return sorted(changes, key=lambda each: (each.decided, each.is_on, each.column))
+
+    def flush(self) -> list[Change]:
+        """Ends the open events. One that still sounds ends now."""
+        runs, self._runs = sorted(self._runs.items()), {}
+        return [self._off(column, run, self.steps) for column, run in runs if run.onset is not None]
+
+    def reset(self) -> None:
+        self.steps = 0
+        self._runs: dict[int, _Run] = {}
+        self._last_offsets: dict[int, float] = {}
+
+    def _follow(self, column: int, scores: list[float]) -> list[Change]:
+        changes = []
+        low, high = float(self.off_thresholds[column]), self._thresholds[column]
+        run = self._runs.pop(column, None)
+        for end, score in enumerate(scores, self.steps + 1):
+            if score >= low:
+                run = run or _Run(start=end - 1, end=end)
+                run.end, run.peak = end, max(run.peak, score)
+                if run.onset is None and score >= high:
+                    if not run.sure_steps:
+                        run.start = max(run.start, end - 1 - self._rise_steps)
+                    run.sure_steps += 1
+                    if run.sure_steps >= self._least_steps[column]:
+                        lag = self._classes[column].onset_lag_s / self._step_s
+                        run.onset = max(run.start - lag, self._last_offsets.get(column, 0))
+                        changes.append(Change(column, True, run.onset, end, end, score))
+            elif run is not None and run.onset is None:
+                run = None
+            elif run is not None and end - run.end > self._hold_steps[column]:
+                changes.append(self._off(column, run, end))
+                run = None
+        if run is not None:
+            self._runs[column] = run
+        return changes
+
+    def _off(self, column: int, run: _Run, decided: int) -> Change:
+        assert run.onset is not None
+        lag = self._classes[column].offset_lag_s / self._step_s if run.end < decided else 0
+        offset = self._last_offsets[column] = max(run.end - lag, run.onset + 1)
+        return Change(column, False, run.onset, offset, decided, run.peak)
