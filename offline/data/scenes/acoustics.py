@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from scipy import fft
 
 from streamsed.arrays import Floats, Samples
@@ -59,12 +58,15 @@ def filtered(audio: Samples, responses: Sequence[Samples]) -> Samples:
     """The audio through each response in turn, cut to its own length."""
     if not responses:
         return audio
-    size = fft.next_fast_len(len(audio) + sum(map(len, responses)), real=True)
-    # One long FFT takes torch a third of the time that it takes scipy.
-    spectrum = torch.fft.rfft(torch.from_numpy(audio.T), size)
+    # Overlap-add: many short FFTs run side by side, and one long FFT does not.
+    block = 1 << sum(len(response) - 1 for response in responses).bit_length()
+    padded = np.pad(audio.T, ((0, 0), (0, -len(audio) % block)))
+    spectra = fft.rfft(padded.reshape(len(padded), -1, block), 2 * block)
     for response in responses:
-        spectrum *= torch.fft.rfft(torch.from_numpy(response.T), size)
-    result: Samples = torch.fft.irfft(spectrum, size).numpy().T[: len(audio)]
+        spectra *= fft.rfft(response.T, 2 * block)[:, None]
+    pieces = fft.irfft(spectra)
+    pieces[:, 1:, :block] += pieces[:, :-1, block:]
+    result: Samples = pieces[..., :block].reshape(len(padded), -1).T[: len(audio)]
     return result
 
 
