@@ -1,9 +1,18 @@
 """Opens a folder of labelled recordings."""
 
+import logging
 from pathlib import Path
 
-from offline.data.dataset import Dataset
+from offline.data.checking import checked_recording, first_few, is_point
+from offline.data.dataset import Dataset, Recording
+from offline.data.groups import with_groups
+from offline.data.labels import LabelMap, label_key, usual_spellings
+from offline.data.layouts.entries import AudioIndex, Entry, counted
+from offline.data.layouts.recognition import read_any_table, read_layout
 from offline.data.options import DataOptions
+from streamsed.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
 
 
 def open_dataset(
@@ -11,6 +20,103 @@ def open_dataset(
 ) -> Dataset:
     """Recognises the layout, reads the labels and checks them against the audio.
 
-    With `need_audio=False`, a recording whose audio is absent stays in, with `audio=None`.
+    `folder` may also be a table, whose recordings are then looked for beside it. With
+    `need_audio=False`, a recording whose audio is absent stays in, with `audio=None`.
     """
-    raise NotImplementedError
+    options = options or DataOptions()
+    if folder.is_file():
+        folder, options = folder.parent, options.model_copy(update={"table": folder})
+    for path in (folder, options.audio):
+        if path is not None and not path.is_dir():
+            raise StreamsedError(f"{path}: no such folder")
+    files = {key: _located(getattr(options, key), folder) for key in ("table", "validation")}
+    options = options.model_copy(update=files)
+
+    index = AudioIndex(options.audio or folder)
+    layout, entries = read_layout(folder, index, options)
+    if options.validation is not None:
+        entries = _with_validation(entries, options.validation, index, options)
+    if not entries:
+        raise StreamsedError(f"{options.table or folder}: no labelled recordings in it")
+    recordings, skipped = _checked(entries, options, need_audio=need_audio)
+    index.warn_of_unlabelled(entries)
+    return Dataset(
+        root=folder,
+        layout=layout,
+        labels=tuple(sorted({label for recording in recordings for label in recording.labels})),
+        recordings=with_groups(recordings),
+        skipped=skipped,
+    )
+
+
+def _located(path: Path | None, folder: Path) -> Path | None:
+    """A path from the working directory or, if nothing is there, from the data folder."""
+    if path is None or path.exists():
+        return path
+    if (folder / path).exists():
+        return folder / path
+    raise StreamsedError(f"{path}: no such file or folder")
+
+
+def _with_validation(
+    entries: list[Entry], path: Path, index: AudioIndex, options: DataOptions
+) -> list[Entry]:
+    """Adds the recordings of a table or folder. One that is on both sides only validates."""
+    if path.is_file():
+        _, held = read_any_table(path, index, options.label_column)
+    else:
+        plain = DataOptions(label_column=options.label_column, labels_from=options.labels_from)
+        _, held = read_layout(path, AudioIndex(path), plain)
+        for entry in held:
+            entry.name = f"{path.resolve().name}/{entry.name}"
+    if not held:
+        raise StreamsedError(f"{path}: no labelled recordings in it")
+    taken = {entry.audio.resolve() if entry.audio else entry.name for entry in held}
+    kept = [e for e in entries if (e.audio.resolve() if e.audio else e.name) not in taken]
+    names = {entry.name for entry in kept}
+    for entry in kept:
+        entry.subset = "test" if entry.subset == "test" else "train"
+    for entry in held:
+        entry.subset, entry.fold = "validation", None
+        while entry.name in names:
+            entry.name = f"validation/{entry.name}"
+    return kept + held
+
+
+def _checked(
+    entries: list[Entry], options: DataOptions, *, need_audio: bool
+) -> tuple[list[Recording], tuple[str, ...]]:
+    """The recordings that can be used, and the names of the skipped ones."""
+    label_map = LabelMap.read(options.label_map)
+    marks = [mark for entry in entries for mark in entry.marks]
+    spellings = usual_spellings(label_map(mark.label) for mark in marks)
+
+    def rename(label: str) -> str:
+        return spellings[label_key(label_map(label))]
+
+    recordings, causes = [], []
+    missing = [entry for entry in entries if entry.audio is None and need_audio]
+    skipped = [entry.name for entry in missing]
+    if missing:
+        causes.append(f"{missing[0].place}: missing {counted(skipped, 'recording')}")
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        if entry.audio is not None or not need_audio:
+            try:
+                recordings.append(checked_recording(entry, rename))
+            except (StreamsedError, OSError) as error:
+                causes.append(str(error))
+                skipped.append(entry.name)
+    if not recordings:
+        hint = "; if the audio is elsewhere, give --audio" if missing else ""
+        raise StreamsedError(f"{first_few(causes)}{hint}")
+    if causes and not options.skip_missing:
+        raise StreamsedError(
+            f"{first_few(causes)}; --skip-missing goes on with {len(recordings)} of {len(entries)}"
+        )
+    if causes:
+        logger.warning(
+            "skipped %d of %d recordings: %s", len(skipped), len(entries), first_few(causes)
+        )
+    if points := [mark.place for mark in marks if is_point(mark)]:
+        logger.warning("left out for having no length: %s", counted(points, "label"))
+    return recordings, tuple(skipped)

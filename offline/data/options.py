@@ -1,6 +1,7 @@
 """What a user says about a data folder where it can't be told from the files."""
 
 from pathlib import Path
+from typing import Literal
 
 from streamsed.settings import Settings
 
@@ -9,6 +10,7 @@ class DataOptions(Settings):
     table: Path | None = None
     audio: Path | None = None
     label_column: str | None = None
+    labels_from: Literal["folders", "files"] | None = None
     label_map: Path | None = None
     validation: Path | None = None
     skip_missing: bool = False

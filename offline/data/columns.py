@@ -1,0 +1,104 @@
+"""Which column of a label file holds what: by its header, or by position where it has none."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from offline.data.tables import Row, column_key, parse_seconds
+from streamsed.audio.folders import is_audio
+from streamsed.errors import suggestion
+
+# Of several names in one header, the first listed here is taken.
+_ONSET = ("onset", "onset time", "event onset", "event start time", "begin time", "start time")
+_ONSET += ("starttime", "start", "begin", "from", "tmin")
+_OFFSET = ("offset", "offset time", "event offset", "event end time", "end time", "endtime", "end")
+_OFFSET += ("stop time", "stop", "to", "tmax")
+_FILE = ("filename", "file name", "begin path", "begin file", "path", "filepath", "file path")
+_FILE += ("file", "fname", "audio file", "audio filename", "audio", "recording", "segment id")
+_LABEL = ("event label", "event labels", "label", "labels", "annotation", "class", "category")
+_LABEL += ("event", "sound", "species", "common name", "tag")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    onset: int | None = None
+    offset: int | None = None
+    label: int | None = None
+    file: int | None = None
+    context: int | None = None
+    fold: int | None = None
+    duration: int | None = None
+    file_offset: int | None = None  # Raven's, as its other times run on from file to file
+    several_labels: bool = False
+
+
+def is_header(row: Row, label_column: str | None) -> bool:
+    """True if the row names two of file, start, end and label."""
+    keys = {column_key(cell) for cell in row.cells}
+    labels = (*_LABEL, column_key(label_column)) if label_column else _LABEL
+    named = sum(not keys.isdisjoint(names) for names in (_FILE, _ONSET, _OFFSET, labels))
+    return named >= 2 and first_time(row) is None
+
+
+def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -> Columns:
+    keys = [column_key(cell) for cell in header.cells]
+
+    def find(*names: str) -> int | None:
+        name = next((name for name in names if name in keys), None)
+        if name is not None and keys.count(name) > 1:
+            raise header.error(f"two columns are named {name!r}")
+        return None if name is None else keys.index(name)
+
+    listing = ", ".join(repr(cell) for cell in header.cells[:20])
+    known = [name for name in _LABEL if name in keys]
+    if label_column:
+        label = find(column_key(label_column))
+        if label is None:
+            hint = suggestion(label_column, header.cells) or f"; it has {listing}"
+            raise header.error(f"no column is named {label_column!r}{hint}")
+    elif len(known) == 1 or "event label" in known:
+        label = find(*known)
+    elif need_labels:
+        raise header.error(f"name the column of labels with --label-column; it has {listing}")
+    else:
+        label = None
+    columns = Columns(
+        onset=find(*_ONSET),
+        offset=find(*_OFFSET),
+        label=label,
+        file=find(*_FILE),
+        context=find("scene label"),
+        fold=find("fold"),
+        duration=find("duration"),
+        file_offset=find("file offset"),
+        several_labels=label is not None and keys[label] in ("event labels", "labels"),
+    )
+    # A table with no times labels whole clips; one with times we can't read must not pass as such.
+    has_times = any(re.search(r"\b(onset|offset|start|begin|end|stop)", key) for key in keys)
+    has_end = columns.offset is not None or columns.duration is not None
+    if (columns.onset is None and has_times) or (columns.onset is not None and not has_end):
+        raise header.error(f"expected an onset and an offset column, in seconds; it has {listing}")
+    return columns
+
+
+def first_time(row: Row) -> int | None:
+    """The first of two neighbouring cells that are times."""
+    times = [parse_seconds(cell) is not None for cell in row.cells[:4]]
+    return next((i for i in range(len(times) - 1) if times[i] and times[i + 1]), None)
+
+
+def is_event(row: Row) -> bool:
+    """True for `start end ...`, `file start end ...` and TUT's `file scene start end ...`."""
+    onset = first_time(row)
+    return onset == 0 or (onset is not None and is_audio(Path(row[0])))
+
+
+def positional_columns(event: Row) -> Columns:
+    onset = first_time(event) or 0
+    return Columns(
+        onset=onset,
+        offset=onset + 1,
+        label=onset + 2,
+        file=0 if onset else None,
+        context=1 if onset == 2 else None,
+    )

@@ -1,0 +1,152 @@
+"""Reads Audacity, Raven, TUT and DCASE label files, and spreadsheets like them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from offline.data.columns import Columns, is_event, is_header, named_columns, positional_columns
+from offline.data.labels import as_typed, clean_label
+from offline.data.tables import Row, Table, parse_seconds
+from streamsed.audio.folders import is_audio
+from streamsed.errors import StreamsedError
+
+LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann")
+
+
+class NotALabelFileError(StreamsedError):
+    """Some other text, such as a README."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Mark:
+    """What one line says, before it is checked against the audio.
+
+    A clip's label has no times. A line that only lists a recording has no label either.
+    """
+
+    place: str
+    label: str
+    times_s: tuple[float, float] | None = None
+    filename: str = ""
+    context: str = ""
+    fold: int | None = None
+
+
+class LabelFile:
+    """Finds the separator and the header; `marks` reads the rest."""
+
+    def __init__(self, path: Path, *, label_column: str | None = None) -> None:
+        self.path = path
+        self._table = Table(path)
+        self._label_column = label_column
+        self._found = self._table.find(lambda row: is_header(row, label_column) or is_event(row))
+        self.has_header = self._found is not None and not is_event(self._found[1])
+        if self._found is None and self._table.text.strip("\t\n ;,"):
+            raise NotALabelFileError(
+                f"{path}: found neither a header such as 'onset, offset, label' nor lines of "
+                "start, end and label, separated by tabs, commas or semicolons"
+            )
+
+    @property
+    def lists_files(self) -> bool:
+        """True if it has a column of file names."""
+        return self._columns(need_labels=False).file is not None
+
+    def filenames(self) -> Iterator[str]:
+        columns = self._columns(need_labels=False)
+        if columns.file is not None:
+            yield from (as_typed(row[columns.file]) for row in self._rows(columns))
+
+    def marks(self, *, need_labels: bool = True) -> list[Mark]:
+        columns = self._columns(need_labels=need_labels)
+        rows = list(self._rows(columns))
+        _check_times(rows, columns)
+        return [mark for row in rows for mark in _marks(row, columns, need_labels=need_labels)]
+
+    def _columns(self, *, need_labels: bool) -> Columns:
+        if self._found is None:
+            return Columns()
+        if self.has_header:
+            return named_columns(self._found[1], self._label_column, need_labels=need_labels)
+        return positional_columns(self._found[1])
+
+    def _rows(self, columns: Columns) -> Iterator[Row]:
+        if self._found is None:
+            return
+        separator, first = self._found
+        if self.has_header:
+            yield from self._table.below(first, separator)
+            return
+        for row in self._table.rows(separator):
+            # Audacity gives a label's frequencies on a second line that starts with a backslash.
+            if row[0] == "\\" or (row.line < first.line and row[0].startswith("#")):
+                continue
+            if columns.file is None and len(row.cells) > 3:
+                raise row.error("more cells than start, end and label; add a header to name them")
+            lists_a_file = columns.file is not None and is_audio(Path(row[0]))
+            if row.line < first.line and not (lists_a_file or _is_number(row[0])):
+                raise row.error(
+                    f"{row[0][:40]!r} is neither a time nor a known column name; "
+                    "remove the line, or name the columns onset, offset and label"
+                )
+            yield row
+
+
+def _is_number(cell: str) -> bool:
+    return parse_seconds(cell) is not None
+
+
+def _check_times(rows: list[Row], columns: Columns) -> None:
+    """Refuses the tables whose times would otherwise be misread in silence."""
+    if not rows:
+        return
+    if columns.onset is None:
+        fractions = [cell for cell in rows[0].cells if _is_number(cell) and not cell.isdecimal()]
+        if columns.file is None or len(fractions) > 1:
+            raise rows[0].error("found no columns of times in seconds; name them onset and offset")
+        return
+    times = [(row, row[column]) for row in rows for column in (columns.onset, columns.offset)]
+    if any("." in text for _, text in times):
+        for row, text in times:
+            if "," in text:
+                raise row.error(f"{text!r} has a comma, but this file's decimal mark is a point")
+
+
+def _marks(row: Row, columns: Columns, *, need_labels: bool) -> Iterator[Mark]:
+    filename = as_typed(row[columns.file])
+    if columns.file is not None and not filename:
+        raise row.error("the file name is empty")
+    text = row[columns.label]
+    times_s = None
+    if columns.onset is not None and (text or row[columns.onset] or row[columns.offset]):
+        times_s = _times_s(row, columns)
+        if need_labels and not text:
+            raise row.error("there are times but no label")
+    for label in text.split(",") if columns.several_labels else [text]:
+        yield Mark(
+            place=row.place,
+            label=clean_label(label, row.place),
+            times_s=times_s,
+            filename=filename,
+            context=row[columns.context],
+            fold=read_fold(row, columns.fold),
+        )
+
+
+def _times_s(row: Row, columns: Columns) -> tuple[float, float]:
+    onset_s = row.seconds(columns.onset)
+    if columns.offset is not None:
+        offset_s = row.seconds(columns.offset)
+    else:
+        offset_s = onset_s + row.seconds(columns.duration)
+    if columns.file_offset is None:
+        return onset_s, offset_s
+    in_file_s = row.seconds(columns.file_offset)
+    return in_file_s, round(in_file_s + offset_s - onset_s, 9)
+
+
+def read_fold(row: Row, column: int | None) -> int | None:
+    text = row[column]
+    if text and not (text.isdecimal() and len(text) < 10):
+        raise row.error(f"the fold {text[:40]!r} is not a whole number")
+    return int(text) if text else None

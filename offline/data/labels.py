@@ -1,0 +1,82 @@
+"""Which spellings are one label, and maps from many labels to one."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from offline.data.tables import Table, column_key
+from streamsed.errors import StreamsedError
+
+MAX_LABEL_LENGTH = 200
+_BACKGROUND = ("background", "background noise")
+_MAP_HEADERS = {"from", "to", "label", "class", "source", "target", "old", "new"}
+
+
+def as_typed(cell: str) -> str:
+    """Drops the apostrophe that keeps `=x` text in a spreadsheet."""
+    return re.sub(r"^'(?=[=+\-@])", "", cell)
+
+
+def clean_label(text: str, place: object) -> str:
+    label = as_typed(unicodedata.normalize("NFC", text).strip())
+    if len(label) > MAX_LABEL_LENGTH:
+        raise StreamsedError(f"{place}: a label has more than {MAX_LABEL_LENGTH} characters")
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", label):
+        raise StreamsedError(f"{place}: the label {label!r} has a control character")
+    return label
+
+
+@lru_cache(maxsize=4096)
+def label_key(label: str) -> str:
+    """The same for `Door slam`, `door_slam` and `door slam.`."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return re.sub(r"[\s_]+", " ", folded).strip().rstrip(".") or folded
+
+
+def is_background(label: str) -> bool:
+    return not label or label_key(label) in _BACKGROUND
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Each label's commonest spelling by its key; of equals, the short and lower-case one."""
+    counts = Counter(labels)
+    ranked = sorted(counts, key=lambda label: (counts[label], -len(label), label.islower(), label))
+    return {label_key(label): label for label in ranked}
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """Renames labels, once. Those it doesn't list stay as they are."""
+
+    targets: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, label: str) -> str:
+        return self.targets.get(label_key(label), label)
+
+    @classmethod
+    def read(cls, path: Path | None) -> Self:
+        """Two columns: a label, and what it becomes. No path gives the map that changes nothing."""
+        if path is None:
+            return cls()
+        table = Table(path)
+        found = table.find(lambda row: len(row.cells) > 1)
+        if found is None or path.suffix.lower() in (".json", ".toml", ".yaml", ".yml"):
+            raise StreamsedError(f"{path}: a label map is a table with lines such as 'bark,dog'")
+        targets: dict[str, str] = {}
+        for number, row in enumerate(table.rows(found[0])):
+            if number == 0 and {column_key(cell) for cell in row.cells} <= _MAP_HEADERS:
+                if column_key(row[0]) in ("to", "target", "new"):
+                    raise row.error("put the old label in the first column, the new in the second")
+                continue
+            if len(row.cells) != 2 or not row[0]:
+                raise row.error("expected two cells: a label, then its new name or 'background'")
+            source, target = (clean_label(cell, row.place) for cell in row.cells)
+            earlier = targets.setdefault(label_key(source), target)
+            if label_key(earlier) != label_key(target):
+                raise row.error(f"{source!r} is already mapped to {earlier!r}")
+        return cls(targets)

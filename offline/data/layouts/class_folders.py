@@ -1,0 +1,123 @@
+"""One folder of clips for each class. The folder names the class; a label file gives only times."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from offline.data.dataset import Subset
+from offline.data.label_files import LabelFile, Mark, NotALabelFileError
+from offline.data.labels import clean_label, is_background, label_key
+from offline.data.layouts.entries import AudioIndex, Entry, recording_stem
+from offline.data.layouts.side_files import Survey
+from offline.data.tables import Table
+from streamsed.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
+
+_NOT_CLASSES = {"audio", "clips", "data", "recordings", "wav", "wavs"}
+_SUBSETS: dict[str, Subset] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SUBSET_LISTS: dict[str, Subset] = {"validation_list.txt": "validation", "testing_list.txt": "test"}
+
+
+def class_of_each(index: AudioIndex) -> dict[Path, tuple[str, Subset | None]]:
+    """The label of each clip in a class folder, and its subset in `train/dog/`, `test/dog/`."""
+    folders = {path: index.name(path).split("/")[:-1] for path in index.paths}
+    tops = {names[0].lower() for names in folders.values() if names}
+    in_subsets = len(tops) > 1 and tops <= _SUBSETS.keys()
+    return {
+        path: (_label(names[in_subsets], path), _SUBSETS[names[0].lower()] if in_subsets else None)
+        for path, names in folders.items()
+        if len(names) > in_subsets and names[in_subsets].lower() not in _NOT_CLASSES
+    }
+
+
+def _label(folder_name: str, place: Path) -> str:
+    return clean_label(unquote(folder_name), place)
+
+
+def folders_name_classes(found: Survey, index: AudioIndex, label_column: str | None) -> bool:
+    """Tells `dog/a.wav` with the times of its bark from `site1/a.wav` with all its labels."""
+    classes = class_of_each(index)
+    if not classes or any(audio not in classes for audio in found.beside):
+        return False
+    files = {
+        path: _marks(path, label_column)
+        for audio, paths in found.beside.items()
+        for path in paths
+        if not is_background(classes[audio][0])
+    }
+    labels = [{label_key(mark.label) for mark in marks if mark.label} for marks in files.values()]
+    if not any(labels):
+        return True
+    # A folder that corrections have emptied still counts.
+    names = [_label(path.name, path) for path in index.folder.iterdir() if path.is_dir()]
+    keys = {label_key(name) for name in (*names, *(label for label, _ in classes.values()))}
+    named_alike = any(keys & file_labels for file_labels in labels)
+    if named_alike and all(len(file_labels) <= 1 for file_labels in labels):
+        return True
+    like_saved_clips = all(
+        len(marks) == 1 and path.suffix == ".txt" and not LabelFile(path).has_header
+        for path, marks in files.items()
+    )
+    if named_alike or like_saved_clips:
+        raise StreamsedError(
+            f"{index.folder}: the folders' names and the label files differ; "
+            "choose with --labels-from folders or --labels-from files"
+        )
+    return False
+
+
+def _marks(path: Path, label_column: str | None) -> list[Mark]:
+    """A clip's timed marks. Other text of its name, such as a licence, has none."""
+    try:
+        marks = LabelFile(path, label_column=label_column).marks(need_labels=False)
+    except NotALabelFileError:
+        return []
+    return [mark for mark in marks if mark.times_s]
+
+
+def read_class_folders(found: Survey, index: AudioIndex, label_column: str | None) -> list[Entry]:
+    classes = class_of_each(index)
+    label_files = _left_behind(found, list(classes)) | found.beside
+    entries = []
+    for audio, (label, subset) in classes.items():
+        paths = [] if is_background(label) else label_files.get(audio, [])
+        marks = [mark for path in paths for mark in _marks(path, label_column)]
+        if paths and not marks:
+            logger.warning("%s: no times found, so all of the clip counts as %r", paths[0], label)
+        own = [mark for mark in marks if label_key(mark.label) == label_key(label)]
+        marks = [replace(mark, label=label) for mark in own or marks]
+        entry = Entry(name=index.name(audio), audio=audio, place=str(audio), subset=subset)
+        entry.marks = marks or [Mark(place=str(audio), label=label)]
+        entries.append(entry)
+    _apply_subset_lists(entries, index.folder)
+    return entries
+
+
+def _left_behind(found: Survey, clips: list[Path]) -> dict[Path, list[Path]]:
+    """The label files of clips that were moved to another class without them."""
+    alone = [clip for clip in clips if clip not in found.beside]
+    stems = Counter([*(clip.stem for clip in alone), *map(recording_stem, found.orphans)])
+    orphans = {recording_stem(path): path for path in found.orphans}
+    return {c: [orphans[c.stem]] for c in alone if c.stem in orphans and stems[c.stem] == 2}
+
+
+def _apply_subset_lists(entries: list[Entry], folder: Path) -> None:
+    """Speech Commands lists its validation and test clips; the others are for training."""
+    subsets = {
+        row[0].replace("\\", "/"): subset
+        for name, subset in _SUBSET_LISTS.items()
+        if (folder / name).is_file()
+        for row in Table(folder / name).rows("\t")
+    }
+    if subsets and not any(entry.name in subsets for entry in entries):
+        logger.warning("%s: the lists of validation and test clips name none that is here", folder)
+    elif subsets:
+        for entry in entries:
+            entry.subset = subsets.get(entry.name, "train")

@@ -1,0 +1,120 @@
+"""What a layout knows of a recording before its audio is opened, and finding that audio."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from offline.data.dataset import Subset
+from offline.data.label_files import LABEL_SUFFIXES, Mark
+from streamsed.audio.folders import find_audio, is_audio
+from streamsed.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
+
+# What Raven and BirdNET put between a recording's name and ".txt".
+_RAVEN_ENDING = re.compile(r"(\.table\.\d+)?\.selections$|\.birdnet\.selection\.table$", re.I)
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """`place` is the file, or file and line, that lists it; `source` is what it was cut from."""
+
+    name: str
+    audio: Path | None
+    place: str
+    marks: list[Mark] = field(default_factory=list)
+    source: str = ""
+    fold: int | None = None
+    subset: Subset | None = None
+    context: str = ""
+
+
+class AudioIndex:
+    """The recordings below a folder. A label file can name no others."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.paths = find_audio(folder)
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        for path in self.paths:
+            self._by_stem[_parts(path.name)[-1]].append(path)
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def entry(self, written: str, place: str, *, near: Path | None = None) -> Entry:
+        """The recording that a label file means by `written`; its audio is None if absent."""
+        audio = self.find(written, place, near=near)
+        return Entry(name=self.name(audio) if audio else written, audio=audio, place=place)
+
+    def find(self, written: str, place: str, *, near: Path | None = None) -> Path | None:
+        """Either path may lack leading folders, and the audio may be in another format.
+
+        Of several that fit, the one in exactly that place, seen from `near`, is taken.
+        """
+        wanted = _parts(written)
+        found = [
+            path
+            for path in self._by_stem.get(wanted[-1], ())
+            if all(
+                a == b for a, b in zip(_parts(self.name(path))[::-1], wanted[::-1], strict=False)
+            )
+        ]
+        preferences = (
+            lambda path: near is not None and _parts(str(path)) == _parts(f"{near}/{written}"),
+            lambda path: _parts(self.name(path)) == wanted,
+            lambda path: written.endswith(path.name),
+        )
+        for preferred in preferences if len(found) > 1 else ():
+            found = list(filter(preferred, found)) or found
+        if len(found) > 1:
+            raise StreamsedError(
+                f"{place}: {written!r} could be {found[0]} or {found[1]}; "
+                "name its folder with --audio, or keep only one"
+            )
+        return found[0] if found else None
+
+    def warn_of_unlabelled(self, entries: Iterable[Entry]) -> None:
+        """A recording that no one has labelled may hold any sound, so it is not a negative."""
+        labelled = {entry.audio for entry in entries}
+        if left := [self.name(path) for path in self.paths if path not in labelled]:
+            logger.warning("left out for want of labels: %s", counted(left, "recording"))
+
+
+def _parts(written: str) -> tuple[str, ...]:
+    """The folders and the stem, alike however Windows or macOS spell them."""
+    path = PurePosixPath(unicodedata.normalize("NFC", written).casefold().replace("\\", "/"))
+    *folders, name = [part for part in path.parts if part != ".."] or [""]
+    return (*folders, path.stem if is_audio(Path(name)) else name)
+
+
+def find_text_files(folder: Path) -> list[Path]:
+    """All that could be label files, less hidden ones. Links are followed, as for the audio."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        above = {path.resolve() for path in (here, *here.parents)}
+        folders[:] = [f for f in folders if f[0] != "." and (here / f).resolve() not in above]
+        found += [here / n for n in names if n[0] != "." and n.lower().endswith(LABEL_SUFFIXES)]
+    return sorted(path for path in found if path.is_file())
+
+
+def recording_stem(label_file: Path) -> str:
+    """`yard` for `yard.txt`, `yard.wav.txt` and `yard.Table.1.selections.txt`."""
+    stem = Path(_RAVEN_ENDING.sub("", label_file.stem))
+    return stem.stem if is_audio(stem) else stem.name
+
+
+def is_raven_table(label_file: Path) -> bool:
+    return _RAVEN_ENDING.search(label_file.stem) is not None
+
+
+def counted(names: Sequence[str], noun: str) -> str:
+    """`5 recordings (a.wav, b.wav, c.wav, ...)`."""
+    shown = ", ".join([*names[:3], *["..."] * (len(names) > 3)])
+    return f"{len(names)} {noun}{'s' * (len(names) != 1)} ({shown})"

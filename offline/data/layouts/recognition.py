@@ -1,0 +1,60 @@
+"""Tells a folder's layout from the files in it."""
+
+from pathlib import Path
+
+from offline.data.layouts.class_folders import folders_name_classes, read_class_folders
+from offline.data.layouts.entries import AudioIndex, Entry, counted, find_text_files
+from offline.data.layouts.published import CLIP_TABLE_NAMES, is_tut, read_clip_table, read_tut
+from offline.data.layouts.side_files import Survey, read_side_files, read_table, survey
+from offline.data.options import DataOptions
+from streamsed.errors import StreamsedError
+
+
+def read_layout(folder: Path, index: AudioIndex, options: DataOptions) -> tuple[str, list[Entry]]:
+    """The name of the layout, and its recordings."""
+    column = options.label_column
+    if options.table is not None:
+        return read_any_table(options.table, index, column)
+    if is_tut(folder):
+        return "TUT", read_tut(folder, index)
+
+    spoken_for = [path.resolve() for path in (options.validation, options.label_map) if path]
+    text_files = [
+        path
+        for path in find_text_files(folder)
+        if not any(path.resolve().is_relative_to(other) for other in spoken_for)
+    ]
+    published = [path for path in text_files if path.name.lower() in CLIP_TABLE_NAMES]
+    if len(published) == 1 and options.labels_from != "folders":
+        return read_any_table(published[0], index, column)
+
+    found = survey(text_files, folder, index, column)
+    if options.labels_from == "folders":
+        return "class folders", read_class_folders(found, index, column)
+    if len(found.tables) == 1 and not found.beside:
+        return read_any_table(found.tables[0], index, column)
+    if found.tables:
+        names = [str(path.relative_to(folder)) for path in found.tables]
+        others = " as well as label files of single recordings" if found.beside else ""
+        raise StreamsedError(
+            f"{folder}: found {counted(names, 'table')}{others}; choose one with --table"
+        )
+    if options.labels_from is None and folders_name_classes(found, index, column):
+        return "class folders", read_class_folders(found, index, column)
+    if not found.beside and not found.orphans:
+        raise _no_labels(folder, found, index)
+    return "label files", read_side_files(found, index, column)
+
+
+def read_any_table(path: Path, index: AudioIndex, column: str | None) -> tuple[str, list[Entry]]:
+    return read_clip_table(path, index, column) or ("table", read_table(path, index, column))
+
+
+def _no_labels(folder: Path, found: Survey, index: AudioIndex) -> StreamsedError:
+    if not index.paths:
+        return StreamsedError(f"{index.folder}: no recordings in this folder")
+    nearest = f" ({found.unread[0]})" if found.unread else ""
+    return StreamsedError(
+        f"{folder}: no labels found; give the folder that holds one folder of clips for each "
+        f"class, or put a label file beside each recording, or give --table{nearest}"
+    )

@@ -1,0 +1,105 @@
+"""Text tables as editors and spreadsheets save them, with the line of every row."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from streamsed.errors import StreamsedError
+
+MAX_TABLE_BYTES = 200_000_000  # AudioSet's million strong labels take a quarter of this
+_SEPARATORS = "\t;,"  # commas last: they are also decimal marks
+_MAX_TITLE_ROWS = 50
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A row that is not blank. Cells are stripped, and those past its end read as empty."""
+
+    path: Path
+    line: int
+    cells: tuple[str, ...]
+
+    def __getitem__(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def error(self, cause: str) -> StreamsedError:
+        return StreamsedError(f"{self.place}: {cause}")
+
+    def seconds(self, column: int | None) -> float:
+        seconds = parse_seconds(self[column])
+        if seconds is None:
+            raise self.error(f"{self[column][:40]!r} is not a time; write 75.5 or 1:15.5")
+        return seconds
+
+
+class Table:
+    def __init__(self, path: Path) -> None:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise StreamsedError(f"{path}: larger than the limit of {MAX_TABLE_BYTES // 10**6} MB")
+        self.path = path
+        try:
+            self.text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise StreamsedError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from None
+
+    def rows(self, separator: str, *, strict: bool = True) -> Iterator[Row]:
+        reader = csv.reader(
+            io.StringIO(self.text), delimiter=separator, skipinitialspace=True, strict=strict
+        )
+        line = 1
+        try:
+            for raw in reader:
+                cells = [cell.strip() for cell in raw]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield Row(self.path, line, tuple(cells))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise StreamsedError(f"{self.path}, line {line}: check its quotes ({error})") from None
+
+    def find(self, wanted: Callable[[Row], bool]) -> tuple[str, Row] | None:
+        """The separator with which a row near the top is `wanted`, and that row."""
+        for separator in _SEPARATORS:
+            for row in islice(self.rows(separator, strict=False), _MAX_TITLE_ROWS):
+                if wanted(row):
+                    return separator, row
+        return None
+
+    def below(self, header: Row, separator: str) -> Iterator[Row]:
+        """The rows under a header, less the copies of it that joining files leaves."""
+        for row in self.rows(separator):
+            if row.line <= header.line or row.cells == header.cells:
+                continue
+            if separator == "," and len(row.cells) > len(header.cells):
+                raise row.error("more cells than the header; put a cell with a comma in quotes")
+            yield row
+
+
+def column_key(name: str) -> str:
+    """`Begin Time (s)` and `begin_time` are both `begin time`."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
+    if len(words) > 1 and words[-1] in ("s", "sec", "secs", "seconds"):
+        words.pop()
+    return " ".join(words)
+
+
+def parse_seconds(text: str) -> float | None:
+    """Reads `75.5`, `75,5`, `1:15.5` and `0:01:15.5`; anything else is None."""
+    match = _TIME.fullmatch(text.replace(",", ".")) if len(text) < 40 else None
+    if match is None:
+        return None
+    hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    if (match[2] and not 0 <= seconds < 60) or (match[1] and minutes >= 60):
+        return None
+    return 3600 * hours + 60 * minutes + seconds
