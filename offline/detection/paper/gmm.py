@@ -1,0 +1,84 @@
+"""The paper's baseline (4.3): per class, one mixture of Gaussians for on and one for off."""
+
+import warnings
+from dataclasses import dataclass
+
+import librosa
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+from offline.data.dataset import Dataset
+from offline.detection.metrics.segments import event_roll
+from offline.detection.paper.inputs import Frames
+from offline.detection.paper.settings import GmmSettings
+from streamsed.arrays import Floats
+
+COEFFICIENTS = 20
+
+
+def mfcc_with_deltas(log_mel: Floats) -> Floats:
+    """(frames, bands) -> (frames, 60): coefficients 1 to 20, their deltas and accelerations."""
+    static = librosa.feature.mfcc(S=log_mel.T, n_mfcc=COEFFICIENTS + 1)[1:]
+    deltas = [librosa.feature.delta(static, order=order, mode="nearest") for order in (1, 2)]
+    return np.vstack([static, *deltas]).T
+
+
+@dataclass(frozen=True)
+class GmmBaseline:
+    """Not causal: its deltas and its smoothing look ahead. It has no model file."""
+
+    mixtures: dict[int, tuple[GaussianMixture, GaussianMixture]]
+    classes: int
+    smoothing_frames: int
+
+    def scores(self, log_mel: Floats) -> Floats:
+        """Smoothed log-likelihood ratios; -inf for a class that had too few frames to learn."""
+        ratios = np.full((len(log_mel), self.classes), -np.inf, np.float32)
+        if len(log_mel):
+            vectors = mfcc_with_deltas(log_mel).astype(np.float64)
+            for column, (on, off) in self.mixtures.items():
+                ratio = on.score_samples(vectors) - off.score_samples(vectors)
+                ratios[:, column] = uniform_filter1d(ratio, self.smoothing_frames)
+        return ratios
+
+
+def train_gmm(
+    training: Dataset, frames: Frames, settings: GmmSettings, *, seed: int = 0
+) -> GmmBaseline:
+    """Each mixture is fitted to about `settings.max_frames` at most, drawn at random."""
+    rng = np.random.default_rng(seed)
+    rolls = {}
+    for recording in training.recordings:
+        if count := len(frames(recording)):
+            rolls[recording] = event_roll(
+                recording.annotations,
+                training.labels,
+                duration_s=count * frames.hop_s,
+                segment_s=frames.hop_s,
+            )
+
+    def mixture(column: int, *, on: bool) -> GaussianMixture | None:
+        wanted = {recording: roll[:, column] == on for recording, roll in rolls.items()}
+        total = sum(int(mask.sum()) for mask in wanted.values())
+        if total < 2 * settings.gaussians:
+            return None
+        share = max(settings.max_frames, 10 * settings.gaussians) / total
+        drawn = [
+            mfcc_with_deltas(frames(recording))[mask & (rng.random(len(mask)) < share)]
+            for recording, mask in wanted.items()
+            if mask.any()
+        ]
+        model = GaussianMixture(
+            settings.gaussians, covariance_type="diag", max_iter=40, random_state=seed
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return model.fit(np.concatenate(drawn, dtype=np.float64))
+
+    mixtures = {}
+    for column in range(len(training.labels)):
+        if (on := mixture(column, on=True)) and (off := mixture(column, on=False)):
+            mixtures[column] = on, off
+    smoothing_frames = max(1, round(settings.smoothing_s / frames.hop_s))
+    return GmmBaseline(mixtures, len(training.labels), smoothing_frames)

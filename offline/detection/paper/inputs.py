@@ -1,0 +1,112 @@
+"""A recording's frames: computed by the front end once and cached, or read from a data set."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from pydantic import PositiveInt
+
+from offline.data.dataset import Dataset, Recording
+from offline.training.cache import cached_array, fingerprint
+from streamsed.arrays import Floats
+from streamsed.audio.decoder import Decoder
+from streamsed.audio.resampler import Resampler
+from streamsed.errors import StreamsedError
+from streamsed.features.frontend import FrontEnd
+from streamsed.features.mel import POWER_FLOOR
+from streamsed.features.settings import Feature, FeatureSettings
+from streamsed.settings import Settings
+
+
+@dataclass(frozen=True)
+class AudioFrames:
+    """Each feature is cached apart, so the rows of a table share what they have in common."""
+
+    settings: FeatureSettings
+
+    @property
+    def hop_s(self) -> float:
+        return self.settings.hop_length / self.settings.sample_rate
+
+    def key(self, recording: Recording) -> str:
+        return fingerprint(_release(), recording.digest, self.settings)
+
+    def __call__(self, recording: Recording) -> Floats:
+        """(frames, settings.size), the same as the front end gives a stream."""
+        parts = [AudioFrames(self._only(part)) for part in self.settings.parts]
+        paths = [cached_array(p.key(recording), partial(p._compute, recording)) for p in parts]
+        return np.concatenate([np.load(path) for path in paths], axis=1)
+
+    def _only(self, part: Feature) -> FeatureSettings:
+        if part.name.startswith("tdoa"):
+            return self.settings.model_copy(update={"features": part.name})
+        name = f"{part.name}{2 if part.stereo else 1}"
+        return self.settings.model_copy(update={"features": name, "tdoa_estimator": "frames"})
+
+    def _compute(self, recording: Recording) -> Floats:
+        with Decoder(recording.path) as decoder:
+            if self.settings.needs_stereo and decoder.channels != 2:
+                raise StreamsedError(
+                    f"{recording.path}: {self.settings.features} needs two channels, "
+                    f"but the recording has {decoder.channels}"
+                )
+            front_end = FrontEnd(self.settings, channels=decoder.channels)
+            resampler = Resampler(
+                from_rate=decoder.sample_rate,
+                to_rate=self.settings.sample_rate,
+                channels=decoder.channels,
+            )
+            frames = [front_end.process(resampler.process(block)) for block in decoder.blocks(4)]
+        return np.concatenate([*frames, front_end.process(resampler.flush())])
+
+
+class StoredMel(Settings):
+    """Mel power in place of audio: `<folder>/<recording>.npy`, each (frames, bands)."""
+
+    folder: str
+    sample_rate: PositiveInt
+    hop_length: PositiveInt
+
+
+@dataclass(frozen=True)
+class StoredFrames:
+    root: Path
+    stored: StoredMel
+    bands: int
+
+    @property
+    def hop_s(self) -> float:
+        return self.stored.hop_length / self.stored.sample_rate
+
+    def key(self, recording: Recording) -> str:
+        return fingerprint(self._path(recording), self.stored)
+
+    def __call__(self, recording: Recording) -> Floats:
+        path = self._path(recording)
+        try:
+            power: Floats = np.load(path).astype(np.float32)
+        except (EOFError, ValueError):
+            raise StreamsedError(f"{path}: not a NumPy array of numbers") from None
+        if power.shape[1:] != (self.bands,) or not (np.isfinite(power) & (power >= 0)).all():
+            raise StreamsedError(f"{path}: not mel power of shape (frames, {self.bands})")
+        return np.log(power + np.float32(POWER_FLOOR))
+
+    def _path(self, recording: Recording) -> Path:
+        return self.root / self.stored.folder / PurePosixPath(recording.name).with_suffix(".npy")
+
+
+Frames = AudioFrames | StoredFrames
+
+
+def dataset_key(dataset: Dataset, frames: Frames) -> str:
+    """Changes with any label or any frame, but not when the data set moves."""
+    each = [(frames.key(recording), recording.annotations) for recording in dataset.recordings]
+    return fingerprint(dataset.labels, each)
+
+
+@cache
+def _release() -> str:
+    """Part of every key, as another release may compute other features."""
+    return version("streamsed")

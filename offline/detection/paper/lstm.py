@@ -1,0 +1,120 @@
+"""Training the paper's LSTM, and writing it as a model file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from offline.data.dataset import Dataset
+from offline.detection.export import export
+from offline.detection.metrics.segments import SegmentCounts
+from offline.detection.paper.inputs import Frames, dataset_key
+from offline.detection.paper.network import StackedLstm
+from offline.detection.paper.scoring import (
+    best_threshold,
+    check_split,
+    count_at_thresholds,
+    streamed_scores,
+    windowed_scores,
+)
+from offline.detection.paper.sequences import Sequences, augment
+from offline.detection.paper.settings import LstmSettings
+from offline.training.cache import checkpoint_path
+from offline.training.checkpoint import History
+from offline.training.loop import best_device, fit
+from streamsed.model import ClassInfo, ModelInfo
+
+
+@dataclass(frozen=True)
+class TrainedLstm:
+    """`validation` has the counts of the epoch that was kept, at the threshold that was chosen."""
+
+    network: StackedLstm
+    settings: LstmSettings
+    labels: tuple[str, ...]
+    threshold: float
+    validation: SegmentCounts
+    history: History
+
+    def save(self, path: Path) -> None:
+        info = ModelInfo(
+            description=f"An LSTM on {self.settings.features.features}, trained from scratch.",
+            features=self.settings.features,
+            frames_per_step=self.network.frames_per_step,
+            classes=tuple(
+                ClassInfo(label=label, threshold=self.threshold, off_threshold=self.threshold)
+                for label in self.labels
+            ),
+        )
+        export(self.network, info, path)
+
+
+def count_lstm(
+    network: StackedLstm, dataset: Dataset, frames: Frames, settings: LstmSettings
+) -> dict[float, SegmentCounts]:
+    """The counts at each of the settings' thresholds, scored in the settings' way."""
+    scorer = partial(streamed_scores, network)
+    if settings.scoring == "windowed":
+        scorer = partial(windowed_scores, network, frames=settings.sequences.frames)
+    step_s = frames.hop_s * network.frames_per_step
+    return count_at_thresholds(scorer, dataset, frames, settings.thresholds, step_s=step_s)
+
+
+def train_lstm(
+    training: Dataset,
+    validation: Dataset,
+    frames: Frames,
+    settings: LstmSettings,
+    *,
+    seed: int = 0,
+    on_epoch: Callable[[History], None] | None = None,
+) -> TrainedLstm:
+    """Keeps the epoch and threshold with the lowest segment error rate on `validation`.
+
+    An interrupted run goes on from its last epoch when it is called again with the same arguments.
+    """
+    check_split(training, validation)
+    keys = [dataset_key(part, frames) for part in (training, validation)]
+    checkpoint = checkpoint_path(settings, keys, seed)
+    with closing(Sequences(training, frames, settings)) as sequences:
+        torch.manual_seed(seed)
+        network = StackedLstm(
+            settings,
+            classes=len(training.labels),
+            mean=sequences.mean,
+            deviation=sequences.deviation,
+        )
+
+        def losses(rng: np.random.Generator) -> Iterator[Tensor]:
+            device = best_device()
+            for batch in sequences.batches(rng):
+                if settings.augmentation:
+                    batch = augment(*batch, rng, settings)
+                features, targets = (torch.from_numpy(array).to(device) for array in batch)
+                logits, _, _ = network(features, network.initial_state(len(features)))
+                yield binary_cross_entropy_with_logits(logits, targets)
+
+        def error_rate() -> float:
+            counts = count_lstm(network, validation, frames, settings)
+            return counts[best_threshold(counts)].error_rate
+
+        history = fit(
+            network,
+            losses,
+            schedule=settings.schedule,
+            steps_per_epoch=sequences.batches_per_epoch,
+            validate=error_rate,
+            seed=seed,
+            checkpoint=checkpoint,
+            on_epoch=on_epoch,
+        )
+    counts = count_lstm(network, validation, frames, settings)
+    threshold = best_threshold(counts)
+    checkpoint.unlink(missing_ok=True)
+    return TrainedLstm(network, settings, training.labels, threshold, counts[threshold], history)

@@ -1,0 +1,67 @@
+"""A system's scores for whole recordings, and their segment counts."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from offline.data.dataset import Dataset
+from offline.detection.metrics.segments import SegmentCounts, count_segments, event_roll, step_roll
+from offline.detection.paper.inputs import Frames
+from offline.detection.paper.network import StackedLstm
+from streamsed.arrays import Floats
+from streamsed.errors import StreamsedError
+
+Scorer = Callable[[Floats], Floats]  # (frames, size) -> (steps, labels)
+_PIECE_STEPS = 4096
+
+
+@torch.no_grad()
+def streamed_scores(network: StackedLstm, features: Floats) -> Floats:
+    """As deployed: the state is carried from the first frame to the last."""
+    whole = len(features) - len(features) % network.frames_per_step
+    piece = _PIECE_STEPS * network.frames_per_step
+    state = network.initial_state(1)
+    scores = [np.empty((0, network.head.out_features), np.float32)]
+    for first in range(0, whole, piece):
+        block = torch.from_numpy(features[first : min(first + piece, whole)]).to(state.device)
+        logits, _, state = network(block[None], state)
+        scores.append(logits[0].sigmoid().cpu().numpy())
+    return np.concatenate(scores)
+
+
+@torch.no_grad()
+def windowed_scores(network: StackedLstm, features: Floats, *, frames: int) -> Floats:
+    """As in the paper: sequences of `frames` that do not overlap, each from a blank state."""
+    padded = np.pad(features, ((0, frames - len(features) % frames), (0, 0)))
+    windows = torch.from_numpy(padded).view(-1, frames, features.shape[1]).to(network.mean.device)
+    logits = [network(some, network.initial_state(len(some)))[0] for some in windows.split(256)]
+    steps = len(features) // network.frames_per_step
+    return torch.cat(logits).flatten(0, 1)[:steps].sigmoid().cpu().numpy()
+
+
+def count_at_thresholds(
+    scorer: Scorer, dataset: Dataset, frames: Frames, thresholds: Sequence[float], *, step_s: float
+) -> dict[float, SegmentCounts]:
+    """The counts in one-second segments at each threshold, pooled over the recordings."""
+    counts = dict.fromkeys(thresholds, SegmentCounts.zero(len(dataset.labels)))
+    for recording in dataset.recordings:
+        scores = scorer(frames(recording))
+        reference = event_roll(
+            recording.annotations, dataset.labels, duration_s=recording.duration_s
+        )
+        for threshold in counts:
+            detected = step_roll(scores > threshold, step_s=step_s)
+            counts[threshold] += count_segments(reference, detected)
+    return counts
+
+
+def best_threshold(counts: dict[float, SegmentCounts]) -> float:
+    return min(counts, key=lambda threshold: counts[threshold].error_rate)
+
+
+def check_split(training: Dataset, validation: Dataset) -> None:
+    """An error rate needs labelled sounds to count from."""
+    for name, part in (("training", training), ("validation", validation)):
+        if not any(recording.annotations for recording in part.recordings):
+            raise StreamsedError(f"{part.root}: the {name} recordings have no labelled sound")
