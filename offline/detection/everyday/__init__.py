@@ -1,0 +1,1 @@
+"""The recipe of the bundled model: its recordings, teacher, training and thresholds."""

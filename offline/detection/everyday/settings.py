@@ -1,0 +1,64 @@
+"""A recipe for a model of everyday sounds: a config of kind "everyday"."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from offline.data.scenes import SceneSettings
+from offline.detection.everyday.corpus import read_table
+from offline.training.schedule import Schedule
+from streamsed.errors import StreamsedError
+from streamsed.features.settings import FeatureSettings
+from streamsed.settings import Settings
+
+FEATURES = FeatureSettings(mel_bands=64)
+STEP_LENGTH = 640
+STEP_S = STEP_LENGTH / FEATURES.sample_rate
+
+
+class RecipeSettings(Settings):
+    """configs/everyday.toml explains each field."""
+
+    kind: Literal["everyday"] = "everyday"
+    description: str = ""
+    classes: Path
+    clips: Path
+    alerts: tuple[str, ...] = ()
+    shares: dict[str, PositiveFloat] = Field(default_factory=dict)
+    tones: int = Field(0, ge=0, le=10_000)
+    batch_size: PositiveInt = 16
+    steps_per_epoch: PositiveInt = 100
+    warped_share: float = Field(0, ge=0, le=1)
+    mining: NonNegativeFloat = 0
+    scenes: SceneSettings = SceneSettings()
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings with their tables found, beside the config."""
+
+    settings: RecipeSettings
+    clips: Path
+    classes: Path
+    labels: tuple[str, ...]
+
+    @classmethod
+    def read(cls, config: Path) -> Self:
+        settings = RecipeSettings.read(config)
+        classes = config.parent / settings.classes
+        labels = tuple(label for (label,) in read_table(classes, ["label"]))
+        if unknown := {*settings.alerts, *settings.shares} - {*labels, ""}:
+            raise StreamsedError(f"{config}: {min(unknown)!r} is not a label of {classes.name}")
+        return cls(settings, config.parent / settings.clips, classes, labels)
+
+    def outputs(self, column: str) -> list[list[int]]:
+        """For each label, the outputs of another model that a column of the class table names."""
+        return [list(map(int, text.split(","))) for (text,) in read_table(self.classes, [column])]
+
+    def column(self, label: str) -> int | None:
+        if label and label not in self.labels:
+            raise StreamsedError(f"{self.clips}: {label!r} is not a label of {self.classes.name}")
+        return self.labels.index(label) if label else None

@@ -1,0 +1,80 @@
+"""Runs a recipe, and keeps weights that a later run can go on from."""
+
+from collections.abc import Callable
+from pathlib import Path
+from pickle import UnpicklingError
+
+import torch
+
+from offline.detection.everyday.batches import Batches
+from offline.detection.everyday.corpus import load_sounds, read_rows
+from offline.detection.everyday.distillation import WINDOW_STEPS
+from offline.detection.everyday.learner import Learner
+from offline.detection.everyday.settings import STEP_S, Recipe
+from offline.detection.everyday.teacher import Teacher
+from offline.detection.everyday.tones import generated_sounds
+from offline.training.cache import checkpoint_path
+from offline.training.checkpoint import History
+from offline.training.loop import fit
+from streamsed.errors import StreamsedError
+from streamsed.files import atomic_path
+
+
+def train_network(
+    recipe: Recipe,
+    data: Path,
+    *,
+    teacher: Path | None = None,
+    start: Path | None = None,
+    seed: int = 0,
+    on_epoch: Callable[[History], None] | None = None,
+) -> Learner:
+    """Trains on the `train` rows, from the weights in `start` or from none."""
+    settings = recipe.settings
+    if teacher and round(settings.scenes.duration_s / STEP_S) % WINDOW_STEPS:
+        raise StreamsedError("with a teacher, scenes.duration_s must be a multiple of 2")
+    tagger = Teacher(teacher) if teacher else None
+    rows = read_rows(recipe.clips, ["train"])
+    checkpoint = checkpoint_path(
+        settings.model_dump_json(), recipe.classes, rows, teacher, start, seed
+    )
+    sounds = [*load_sounds(rows, data), *generated_sounds(settings.tones)]
+    batches = Batches(sounds, recipe, warped_share=settings.warped_share if teacher else 0)
+    torch.manual_seed(seed)
+    learner = Learner(recipe, batches, tagger)
+    if start:
+        load_weights(learner, start)
+    fit(
+        learner,
+        learner.losses,
+        schedule=settings.schedule,
+        steps_per_epoch=settings.steps_per_epoch,
+        seed=seed,
+        checkpoint=checkpoint,
+        on_epoch=on_epoch,
+        make_optimiser=learner.optimiser,
+    )
+    return learner
+
+
+def save_weights(learner: Learner, path: Path) -> None:
+    """The network and the heads that train it, in half precision where the range allows."""
+    weights = {
+        name: value.half() if value.ndim > 1 else value
+        for name, value in learner.state_dict().items()
+        if name != "hardness"
+    }
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(weights, file)
+
+
+def load_weights(learner: Learner, path: Path) -> None:
+    """The file must hold the network; the heads start afresh if it lacks them."""
+    try:
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        missing = learner.load_state_dict(weights, strict=False).missing_keys
+        fits = not any(name.startswith("network.") for name in missing)
+    except (EOFError, KeyError, RuntimeError, TypeError, UnpicklingError):
+        fits = False
+    if not fits:
+        raise StreamsedError(f"{path}: not the weights of a network with these classes")
