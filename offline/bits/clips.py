@@ -1,0 +1,131 @@
+"""Data sets with one class to a recording: their splits, and their windows as 16-bit samples."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offline.bits.inputs import Pcm
+from offline.bits.settings import InputSettings
+from offline.bits.windows import read_windows
+from offline.data.dataset import Annotation, Dataset, Recording
+from offline.data.groups import with_groups
+from offline.data.labels import is_background
+from offline.data.opening import open_dataset
+from offline.data.options import DataOptions
+from offline.data.splits import hold_out
+from offline.training.cache import cached_array, fingerprint
+from streamsed.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
+
+MAX_BYTES = 8 << 30
+TEST_FRACTION = 0.3  # as in the paper
+# Speech Commands has this folder beside its words, to mix into them.
+_NOT_A_CLASS = "_background_noise_"
+
+
+def open_clips(folder: Path, options: DataOptions | None = None) -> Dataset:
+    """Like `open_dataset`, but a folder that a detector takes for negatives is a class too."""
+    dataset = open_dataset(folder, options)
+    recordings = [
+        _with_one_label(recording)
+        for recording in dataset.recordings
+        if _NOT_A_CLASS not in PurePosixPath(recording.name).parts
+    ]
+    if not recordings:
+        raise StreamsedError(f"{folder}: no class folders but {_NOT_A_CLASS}")
+    if any(recording.timed for recording in recordings):
+        logger.warning("the labels' times are not used: all of a recording counts as its class")
+    labels = tuple(sorted({label_of(recording) for recording in recordings}))
+    return replace(dataset, recordings=tuple(recordings), labels=labels)
+
+
+def _with_one_label(recording: Recording) -> Recording:
+    if len(recording.labels) > 1:
+        raise StreamsedError(
+            f"{recording.name} has {len(recording.labels)} labels, and a bits model gives one to "
+            "a file; `streamsed train` learns sounds that share a recording"
+        )
+    if recording.labels:
+        return recording
+    label = next(filter(is_background, PurePosixPath(recording.name).parts[:-1]), "background")
+    return replace(recording, annotations=(Annotation(0, recording.duration_s, label),), timed=False)
+
+
+def label_of(recording: Recording) -> str:
+    return recording.annotations[0].label
+
+
+def with_sources(dataset: Dataset, pattern: re.Pattern[str]) -> Dataset:
+    """Also groups a class's files where `pattern` finds the same text in their names."""
+    sources: dict[str, str] = {}
+    for recording in dataset.recordings:
+        if found := pattern.search(PurePosixPath(recording.name).stem):
+            sources[recording.name] = f"{label_of(recording)}/{found[0]}"
+    tied = with_groups([replace(r, group=sources.get(r.name, "")) for r in dataset.recordings])
+    return dataset.select(tied)
+
+
+def split_off_test(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """(the rest, test): the official test subset, or else the same draw for every seed."""
+    if not any(recording.subset == "test" for recording in dataset.recordings):
+        _, drawn = hold_out(
+            dataset.select(r for r in dataset.recordings if r.subset != "validation"),
+            fraction=TEST_FRACTION,
+        )
+        names = {recording.name for recording in drawn.recordings}
+        dataset = dataset.select(
+            replace(r, subset="test") if r.name in names else r for r in dataset.recordings
+        )
+    return dataset, dataset.select(r for r in dataset.recordings if r.subset == "test")
+
+
+@dataclass(frozen=True)
+class Clips:
+    """A row for each window. `recordings` and `targets` index the data set's own tuples."""
+
+    pcm: Pcm
+    shares: NDArray[np.float32]  # of the window, what no earlier one held; 1 for a short file
+    padded: NDArray[np.bool_]
+    recordings: NDArray[np.int64]
+    targets: NDArray[np.int64]
+
+
+def load_clips(dataset: Dataset, settings: InputSettings) -> Clips:
+    """Decodes once into the cache, and maps that file into memory."""
+    length = settings.window_length
+    windows = sum(r.duration_s // settings.window_s + 1 for r in dataset.recordings)
+    if (size := 2 * length * windows) > MAX_BYTES:
+        raise StreamsedError(
+            f"{dataset.root}: {size / 2**30:.0f} GiB of windows are over the limit of "
+            f"{MAX_BYTES >> 30} GiB"
+        )
+    row = np.dtype(
+        [("pcm", "i2", length), ("share", "f4"), ("padded", "?"), ("recording", "i8")], align=True
+    )
+
+    def decode() -> NDArray[np.void]:
+        rows = (
+            (window.pcm, 1 if window.padded else window.fresh_length / length, window.padded, index)
+            for index, recording in enumerate(dataset.recordings)
+            for window in read_windows(recording.path, settings)
+        )
+        return np.fromiter(rows, row)
+
+    digests = [recording.digest for recording in dataset.recordings]
+    key = fingerprint("bits windows", digests, settings.sample_rate, length)
+    table = np.asarray(np.load(cached_array(key, decode), mmap_mode="r"))
+    targets = np.array([dataset.labels.index(label_of(r)) for r in dataset.recordings])
+    recordings = table["recording"].copy()
+    return Clips(
+        table["pcm"], table["share"].copy(), table["padded"].copy(), recordings, targets[recordings]
+    )
+
+
+def identity(dataset: Dataset) -> list[tuple[str, str]]:
+    """What a result depends on, for a `fingerprint`: not where the files are."""
+    return [(recording.digest, label_of(recording)) for recording in dataset.recordings]

@@ -1,0 +1,76 @@
+"""The five inputs, each made from the same 16-bit samples."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from offline.bits.settings import FULL_SCALE, Input, InputSettings
+from streamsed.arrays import Floats
+from streamsed.features.mel import log_mel, mel_filters
+
+Pcm = NDArray[np.int16]
+
+MEL_BANDS, COEFFICIENTS = 40, 13
+_SLOPE = np.arange(-2, 3) / 10
+
+
+def quantise(samples: Floats) -> Pcm:
+    """Full scale at ±1 -> the nearest 16-bit sample, which undoes the decoding of a 16-bit file."""
+    return _saturated(np.rint(samples * FULL_SCALE))
+
+
+def with_peak(pcm: Pcm, peak: int) -> Pcm:
+    """Scales each row's largest magnitude to `peak` and rounds down, as for Table IV.
+
+    Down is towards minus infinity. +32768 does not fit and becomes 32767: wrapped around, the
+    highest sample would be the lowest.
+    """
+    wide = pcm.astype(np.int32)
+    return _saturated(wide * peak // np.abs(wide).max(axis=-1, keepdims=True).clip(min=1))
+
+
+def _saturated(values: NDArray[Any]) -> Pcm:
+    pcm: Pcm = values.clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+    return pcm
+
+
+def unpack_bits(pcm: Pcm, number_format: Input) -> NDArray[np.uint8]:
+    """(...) -> (..., 16 or 32) of 0 and 1. Bit 0 is the lowest and the last is the sign.
+
+    int16 is in two's complement. The floats are IEEE 754, with full scale at ±1.
+    """
+    values = pcm if number_format == "int16" else pcm / np.float32(FULL_SCALE)
+    stored = np.ascontiguousarray(values, np.dtype(number_format).newbyteorder("<"))
+    return np.unpackbits(stored.view(np.uint8), bitorder="little").reshape(*pcm.shape, -1)
+
+
+def mfcc(pcm: Pcm, settings: InputSettings) -> Floats:
+    """(batch, samples) -> (batch, frames, 39): 13 coefficients, their deltas and second deltas."""
+    frame, hop, padding = settings.mfcc_framing
+    fft_length = 1 << (frame - 1).bit_length()
+    samples = np.pad(pcm / np.float32(FULL_SCALE), ((0, 0), (padding, padding)))
+    window = np.hamming(frame + 1)[:-1].astype(np.float32)
+    spectra = fft.rfft(sliding_window_view(samples, frame, axis=1)[:, ::hop] * window, fft_length)
+    filters = mel_filters(sample_rate=settings.sample_rate, fft_length=fft_length, bands=MEL_BANDS)
+    energies = log_mel(np.abs(spectra) ** 2, filters)
+    orders = [fft.dct(energies, norm="ortho")[..., :COEFFICIENTS]]
+    for _ in range(2):
+        orders.append(ndimage.correlate1d(orders[-1], _SLOPE, axis=1, mode="nearest"))
+    return np.concatenate(orders, axis=2)
+
+
+def encode(pcm: Pcm, settings: InputSettings) -> NDArray[np.uint8] | Floats:
+    """(batch, samples) -> (batch, time, width). The peak is set beforehand, by `levelled`."""
+    if settings.input == "mfcc":
+        return mfcc(pcm, settings)
+    if settings.input == "raw":
+        # The integers as they are: Table IV's raw rows vary with the peak, so nothing scaled them.
+        return pcm[..., None].astype(np.float32)
+    return unpack_bits(pcm, settings.input)
+
+
+def levelled(pcm: Pcm, settings: InputSettings) -> Pcm:
+    return with_peak(pcm, settings.peak) if settings.peak else pcm

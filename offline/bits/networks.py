@@ -1,0 +1,119 @@
+"""The paper's two networks, layer for layer. Both map (batch, time, width) to logits.
+
+The paper names no activation and no initialisation. Hidden layers use ReLU, and weights start as
+in Keras, whose layer names its tables use.
+"""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from offline.bits.layers import Conv, Dense, Dropout
+from offline.bits.settings import InputSettings
+
+# Table I: the kernel and the stride of each convolution across the width, by the input's width.
+_ACROSS = {
+    16: ((6, 2), (3, 1), (1, 1)),
+    32: ((6, 2), (3, 2), (2, 2)),
+    1: ((1, 1), (1, 1), (1, 1)),
+    39: ((12, 6), (4, 2), (1, 1)),
+}
+
+
+class Network(nn.Module):
+    """What the two share: MFCCs are standardised inside the graph, by `fit_scale`'s figures."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, inputs: InputSettings) -> None:
+        super().__init__()
+        self.is_mfcc = inputs.input == "mfcc"
+        self.register_buffer("mean", torch.zeros(inputs.width))
+        self.register_buffer("deviation", torch.ones(inputs.width))
+
+    def fit_scale(self, features: Tensor) -> None:
+        self.mean.copy_(features.mean((0, 1)))
+        self.deviation.copy_(features.std((0, 1)).clamp(min=1e-3))
+
+    def scaled(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation if self.is_mfcc else features
+
+    def initialised(self) -> Self:
+        for name, weight in self.named_parameters():
+            if "bias" in name:
+                nn.init.zeros_(weight)
+            elif "weight_hh" in name:
+                nn.init.orthogonal_(weight)
+            else:
+                nn.init.xavier_uniform_(weight)
+            if name == "lstm.bias_ih_l0":
+                nn.init.ones_(weight.data.chunk(4)[1])  # the forget gate starts open
+        return self
+
+
+class CnnBiGru(Network):
+    """Table I. "BiGRU 256" is read as 256 units each way, whose last states are joined."""
+
+    def __init__(self, inputs: InputSettings, classes: int) -> None:
+        super().__init__(inputs)
+        width, channels = inputs.width, 1
+        self.dense = nn.Sequential(Dropout(0.1), Dense(width, width)) if width > 1 else None
+        self.convolutions = nn.Sequential(Dropout(0.2))
+        for filters, (kernel, stride) in zip((16, 32, 64), _ACROSS[width], strict=True):
+            conv = Conv(channels, filters, kernel=(15, kernel), stride=(7, stride))
+            self.convolutions.extend([conv, Dropout(0.2)] if filters < 64 else [conv])
+            width, channels = conv.output_width(width), filters
+        self.gru = nn.GRU(width * channels, 256, batch_first=True, bidirectional=True)
+        self.output = nn.Linear(2 * 256, classes)
+
+    def sequence(self, features: Tensor) -> Tensor:
+        """What the GRU reads: (batch, steps, size)."""
+        image = self.dense(self.scaled(features)) if self.dense else features.transpose(1, 2)
+        maps: Tensor = self.convolutions(image.unsqueeze(3))
+        return maps.transpose(1, 2).flatten(2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        _, last = self.gru(self.sequence(features))
+        logits: Tensor = self.output(torch.cat([last[0], last[1]], dim=1))
+        return logits
+
+
+class CnnLstm(Network):
+    """Table II. Bits are channels, and so are the MFCCs: only then does (12, 256) come out.
+
+    The table's mask is the padding with zeros. Keras's mask sets the masked steps to zero, and
+    convolutions don't pass it on.
+    """
+
+    def __init__(self, inputs: InputSettings, classes: int) -> None:
+        super().__init__(inputs)
+        layers = [(25, 6, 128), (6, 2, 256)]
+        if not self.is_mfcc:
+            layers = [(32, 8, 32), (16, 8, 64), (8, 2, 128)]
+        channels = inputs.width
+        self.convolutions = nn.Sequential()
+        for kernel, stride, filters in layers:
+            conv = Conv(channels, filters, kernel=(kernel, 1), stride=(stride, 1))
+            self.convolutions.extend([conv, Dropout(0.4)])
+            channels = filters
+        self.lstm = nn.LSTM(channels, 128, batch_first=True)
+        rate = 0.4 if self.is_mfcc else 0.0
+        self.output = nn.Sequential(
+            Dropout(rate), nn.Linear(128, 128), nn.ReLU(), Dropout(rate), nn.Linear(128, classes)
+        )
+
+    def sequence(self, features: Tensor) -> Tensor:
+        """What the LSTM reads: (batch, steps, size)."""
+        maps: Tensor = self.convolutions(self.scaled(features).unsqueeze(1))
+        return maps.flatten(1, 2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        _, (last, _) = self.lstm(self.sequence(features))
+        logits: Tensor = self.output(last[0])
+        return logits
+
+
+def build_network(inputs: InputSettings, classes: int) -> Network:
+    return (CnnBiGru if inputs.network == "cnn-bigru" else CnnLstm)(inputs, classes).initialised()

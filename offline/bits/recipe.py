@@ -1,0 +1,35 @@
+"""The config of one training: `kind = "bits"`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from offline.bits.settings import InputSettings
+from offline.training.schedule import Schedule
+from streamsed.settings import Settings
+
+
+class Recipe(Settings):
+    """docs/bits.md explains each field."""
+
+    kind: Literal["bits"] = "bits"
+    inputs: InputSettings
+    batch_size: int = Field(ge=1, le=4096)
+    crop_s: PositiveFloat | None = None
+    min_steps_per_epoch: PositiveInt = 1
+    schedule: Schedule
+
+    @property
+    def crop_length(self) -> int:
+        """The samples in a training example: all of a window if the network can't read a crop."""
+        inputs = self.inputs
+        length = round((self.crop_s or inputs.window_s) * inputs.sample_rate)
+        fits = inputs.shortest_length <= length <= inputs.window_length
+        return length if fits else inputs.window_length
+
+    def changed(self, *, epochs: int | None = None, **inputs: Any) -> Self:
+        """With other `epochs` or input settings. None leaves a value as it is."""
+        values = self.model_dump()
+        values["inputs"] |= {key: value for key, value in inputs.items() if value is not None}
+        values["schedule"]["epochs"] = epochs or self.schedule.epochs
+        return self.checked(values)

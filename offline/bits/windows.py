@@ -1,0 +1,63 @@
+"""Cuts a file into the windows that a classifier reads, however long the file is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from offline.bits.inputs import Pcm, quantise
+from offline.bits.settings import InputSettings
+from streamsed.arrays import Floats, Samples
+from streamsed.audio.decoder import Decoder
+from streamsed.audio.resampler import Resampler
+from streamsed.errors import StreamsedError
+
+
+@dataclass(frozen=True)
+class Window:
+    """`fresh_length` counts the samples that are neither padding nor in the window before."""
+
+    pcm: Pcm
+    fresh_length: int
+    padded: bool = False
+
+
+def read_windows(path: Path, settings: InputSettings) -> Iterator[Window]:
+    """A short file is padded with zeros. A longer one's last window ends where the file does."""
+    length = settings.window_length
+    previous, held = None, None
+    for block in _blocks(path, settings.sample_rate):
+        held = block if held is None else np.concatenate([held, block])
+        while len(held) >= length:
+            previous, held = held[:length], held[length:]
+            yield Window(quantise(mono(previous)), length)
+    if held is None or not len(held):
+        if previous is None:
+            raise StreamsedError(f"{path}: the recording is empty")
+    elif previous is None:
+        yield Window(np.pad(quantise(mono(held)), (0, length - len(held))), len(held), padded=True)
+    else:
+        yield Window(quantise(mono(np.concatenate([previous, held])[-length:])), len(held))
+
+
+def mono(samples: Samples) -> Floats:
+    """The mean of the channels, or the loudest one where the mean would lose most of it.
+
+    That is so beside a dead channel, and for channels in opposite phase.
+    """
+    if samples.shape[1] == 1:
+        return samples[:, 0]
+    mean: Floats = samples.mean(axis=1)
+    powers = samples.var(axis=0)
+    return mean if 3 * mean.var() >= powers.max() else samples[:, powers.argmax()]
+
+
+def _blocks(path: Path, sample_rate: int) -> Iterator[Samples]:
+    with Decoder(path) as decoder:
+        resampler = Resampler(
+            from_rate=decoder.sample_rate, to_rate=sample_rate, channels=decoder.channels
+        )
+        for block in decoder.blocks():
+            yield resampler.process(block)
+        yield resampler.flush()
