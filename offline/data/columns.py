@@ -9,14 +9,22 @@ from streamsed.audio.folders import is_audio
 from streamsed.errors import suggestion
 
 # Of several names in one header, the first listed here is taken.
-_ONSET = ("onset", "onset time", "event onset", "event start time", "begin time", "start time")
-_ONSET += ("starttime", "start", "begin", "from", "tmin")
-_OFFSET = ("offset", "offset time", "event offset", "event end time", "end time", "endtime", "end")
-_OFFSET += ("stop time", "stop", "to", "tmax")
-_FILE = ("filename", "file name", "begin path", "begin file", "path", "filepath", "file path")
-_FILE += ("file", "fname", "audio file", "audio filename", "audio", "recording", "segment id")
-_LABEL = ("event label", "event labels", "label", "labels", "annotation", "class", "category")
-_LABEL += ("event", "sound", "species", "common name", "tag")
+_ONSET = (
+    *("onset", "onset time", "event onset", "event start time", "begin time", "start time"),
+    *("starttime", "start", "begin", "from", "tmin"),
+)
+_OFFSET = (
+    *("offset", "offset time", "event offset", "event end time", "end time", "endtime", "end"),
+    *("stop time", "stop", "to", "tmax"),
+)
+_FILE = (
+    *("filename", "file name", "begin path", "begin file", "path", "filepath", "file path"),
+    *("file", "fname", "audio file", "audio filename", "audio", "recording", "segment id"),
+)
+_LABEL = (
+    *("event label", "event labels", "label", "labels", "annotation", "class", "category"),
+    *("event", "sound", "species", "common name", "tag"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,12 @@
 """Finds the recordings that must stay on one side of every split."""
 
 import logging
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import PurePosixPath
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -19,7 +22,9 @@ _SOURCE_IN_NAME = (
     ("freesound", re.compile(r"[1-5]-(\d+)-[A-Z](?:-\d+)?")),  # ESC-50 and ESC-10
     ("freesound", re.compile(r"(\d{3,})-\d-\d+-\d+")),  # UrbanSound8K
     ("youtube", re.compile(r"Y?([\w-]{11})_\d+\.\d{3}_\d+\.\d{3}")),  # AudioSet and DESED
+    ("replay", re.compile(r"(.+)_\d{6,}\.\d\ds_[0-9a-f]{6}")),  # `replay --clips`
 )
+_LIVE_CLIP = re.compile(r"(\d{8}T\d{6}Z)_.+_[0-9a-f]{6}")  # named for its event's onset
 
 
 def with_groups(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
@@ -39,6 +44,8 @@ def with_groups(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
             sets.merge(other, number)
             if kind == "bytes" and recordings[other].labels != recording.labels:
                 contradictions.append(f"{recordings[other].name} = {recording.name}")
+    for first, second in _overlapping_live_clips(recordings):
+        sets.merge(first, second)
     if contradictions:
         logger.warning("identical files have different labels: %s", counted(contradictions, "pair"))
     names: dict[int, str] = {}
@@ -46,6 +53,21 @@ def with_groups(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
         replace(recording, group=names.setdefault(sets[number], recording.name))
         for number, recording in enumerate(recordings)
     )
+
+
+def _overlapping_live_clips(recordings: Sequence[Recording]) -> Iterator[tuple[int, int]]:
+    """Events that are close in time give clips that share audio."""
+    onsets_s = []
+    for number, recording in enumerate(recordings):
+        if match := _LIVE_CLIP.fullmatch(PurePosixPath(recording.name).stem):
+            with suppress(ValueError):
+                onsets_s.append((datetime.fromisoformat(match[1]).timestamp(), number))
+    previous, end_s = 0, -math.inf
+    for onset_s, number in sorted(onsets_s):
+        if onset_s <= end_s:
+            yield previous, number
+        # All clips start the same time before their onset, which is rounded to a second.
+        previous, end_s = number, max(end_s, onset_s + recordings[number].duration_s + 1)
 
 
 def _source_in_name(stem: str) -> str:

@@ -41,7 +41,7 @@ class LabelFile:
         self._label_column = label_column
         self._found = self._table.find(lambda row: is_header(row, label_column) or is_event(row))
         self.has_header = self._found is not None and not is_event(self._found[1])
-        if self._found is None and self._table.text.strip("\t\n ;,"):
+        if self._found is None and not self._table.is_blank:
             raise NotALabelFileError(
                 f"{path}: found neither a header such as 'onset, offset, label' nor lines of "
                 "start, end and label, separated by tabs, commas or semicolons"
@@ -51,6 +51,9 @@ class LabelFile:
     def lists_files(self) -> bool:
         """True if it has a column of file names."""
         return self._columns(need_labels=False).file is not None
+
+    def check_label_column(self) -> None:
+        self._columns(need_labels=True)
 
     def filenames(self) -> Iterator[str]:
         columns = self._columns(need_labels=False)

@@ -7,7 +7,7 @@ from offline.data.checking import checked_recording, first_few, is_point
 from offline.data.dataset import Dataset, Recording
 from offline.data.groups import with_groups
 from offline.data.labels import LabelMap, label_key, usual_spellings
-from offline.data.layouts.entries import AudioIndex, Entry, counted
+from offline.data.layouts.entries import Entry, FileIndex, counted
 from offline.data.layouts.recognition import read_any_table, read_layout
 from offline.data.options import DataOptions
 from streamsed.errors import StreamsedError
@@ -32,7 +32,7 @@ def open_dataset(
     files = {key: _located(getattr(options, key), folder) for key in ("table", "validation")}
     options = options.model_copy(update=files)
 
-    index = AudioIndex(options.audio or folder)
+    index = FileIndex(options.audio or folder)
     layout, entries = read_layout(folder, index, options)
     if options.validation is not None:
         entries = _with_validation(entries, options.validation, index, options)
@@ -59,14 +59,14 @@ def _located(path: Path | None, folder: Path) -> Path | None:
 
 
 def _with_validation(
-    entries: list[Entry], path: Path, index: AudioIndex, options: DataOptions
+    entries: list[Entry], path: Path, index: FileIndex, options: DataOptions
 ) -> list[Entry]:
     """Adds the recordings of a table or folder. One that is on both sides only validates."""
     if path.is_file():
         _, held = read_any_table(path, index, options.label_column)
     else:
         plain = DataOptions(label_column=options.label_column, labels_from=options.labels_from)
-        _, held = read_layout(path, AudioIndex(path), plain)
+        _, held = read_layout(path, FileIndex(path), plain)
         for entry in held:
             entry.name = f"{path.resolve().name}/{entry.name}"
     if not held:

@@ -18,6 +18,21 @@ def held_for_test(dataset: Dataset) -> Dataset:
     return dataset.select(held) if held else dataset
 
 
+def part_to_score(dataset: Dataset, *, subset: str | None, fold: int | None) -> Dataset:
+    """`subset` is a subset's name, "all", or None for what `held_for_test` gives."""
+    if fold is not None:
+        if fold not in dataset.folds:
+            known = ", ".join(map(str, dataset.folds)) or "none"
+            raise StreamsedError(f"{dataset.root}: no fold {fold}; its folds: {known}")
+        dataset = dataset.select(r for r in dataset.recordings if r.fold == fold)
+    if subset is None:
+        return held_for_test(dataset)
+    chosen = [recording for recording in dataset.recordings if subset in ("all", recording.subset)]
+    if not chosen:
+        raise StreamsedError(f"{dataset.root}: it names no {subset} subset")
+    return dataset.select(chosen)
+
+
 def hold_out(dataset: Dataset, *, fraction: float = 0.2, seed: int = 0) -> tuple[Dataset, Dataset]:
     """(training, validation). Neither has anything of the official test subset.
 

@@ -1,7 +1,6 @@
 """Text tables as editors and spreadsheets save them, with the line of every row."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -43,30 +42,34 @@ class Row:
 
 
 class Table:
-    def __init__(self, path: Path) -> None:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise StreamsedError(f"{path}: larger than the limit of {MAX_TABLE_BYTES // 10**6} MB")
+    """Reads its file row by row, afresh for each call."""
+
+    def __init__(self, path: Path, *, max_bytes: int = MAX_TABLE_BYTES) -> None:
+        if path.stat().st_size > max_bytes:
+            raise StreamsedError(f"{path}: larger than the limit of {max_bytes // 10**6} MB")
         self.path = path
-        try:
-            self.text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise StreamsedError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from None
+
+    @property
+    def is_blank(self) -> bool:
+        return any(not any(self.rows(separator, strict=False)) for separator in _SEPARATORS)
 
     def rows(self, separator: str, *, strict: bool = True) -> Iterator[Row]:
-        reader = csv.reader(
-            io.StringIO(self.text), delimiter=separator, skipinitialspace=True, strict=strict
-        )
-        line = 1
-        try:
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield Row(self.path, line, tuple(cells))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise StreamsedError(f"{self.path}, line {line}: check its quotes ({error})") from None
+        with self.path.open(encoding="utf-8-sig") as file:
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+            line = 1
+            try:
+                for raw in reader:
+                    cells = [cell.strip() for cell in raw]
+                    while cells and not cells[-1]:
+                        cells.pop()
+                    if cells:
+                        yield Row(self.path, line, tuple(cells))
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                cause = f"check its quotes ({error})"
+                raise StreamsedError(f"{self.path}, line {line}: {cause}") from None
+            except UnicodeDecodeError:
+                raise StreamsedError(f"{self.path}: not UTF-8 text; save it as UTF-8") from None
 
     def find(self, wanted: Callable[[Row], bool]) -> tuple[str, Row] | None:
         """The separator with which a row near the top is `wanted`, and that row."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from offline.data.dataset import Subset
 from offline.data.label_files import LabelFile, Mark, NotALabelFileError
 from offline.data.labels import clean_label, is_background, label_key
-from offline.data.layouts.entries import AudioIndex, Entry, recording_stem
+from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.side_files import Survey
 from offline.data.tables import Table
 from streamsed.errors import StreamsedError
@@ -25,7 +25,7 @@ _SUBSETS: dict[str, Subset] = {
 _SUBSET_LISTS: dict[str, Subset] = {"validation_list.txt": "validation", "testing_list.txt": "test"}
 
 
-def class_of_each(index: AudioIndex) -> dict[Path, tuple[str, Subset | None]]:
+def class_of_each(index: FileIndex) -> dict[Path, tuple[str, Subset | None]]:
     """The label of each clip in a class folder, and its subset in `train/dog/`, `test/dog/`."""
     folders = {path: index.name(path).split("/")[:-1] for path in index.paths}
     tops = {names[0].lower() for names in folders.values() if names}
@@ -41,7 +41,7 @@ def _label(folder_name: str, place: Path) -> str:
     return clean_label(unquote(folder_name), place)
 
 
-def folders_name_classes(found: Survey, index: AudioIndex, label_column: str | None) -> bool:
+def folders_name_classes(found: Survey, index: FileIndex, label_column: str | None) -> bool:
     """Tells `dog/a.wav` with the times of its bark from `site1/a.wav` with all its labels."""
     classes = class_of_each(index)
     if not classes or any(audio not in classes for audio in found.beside):
@@ -82,7 +82,7 @@ def _marks(path: Path, label_column: str | None) -> list[Mark]:
     return [mark for mark in marks if mark.times_s]
 
 
-def read_class_folders(found: Survey, index: AudioIndex, label_column: str | None) -> list[Entry]:
+def read_class_folders(found: Survey, index: FileIndex, label_column: str | None) -> list[Entry]:
     classes = class_of_each(index)
     label_files = _left_behind(found, list(classes)) | found.beside
     entries = []
@@ -103,8 +103,10 @@ def read_class_folders(found: Survey, index: AudioIndex, label_column: str | Non
 def _left_behind(found: Survey, clips: list[Path]) -> dict[Path, list[Path]]:
     """The label files of clips that were moved to another class without them."""
     alone = [clip for clip in clips if clip not in found.beside]
-    stems = Counter([*(clip.stem for clip in alone), *map(recording_stem, found.orphans)])
-    orphans = {recording_stem(path): path for path in found.orphans}
+    roots = {clip.parent.parent for clip in clips}
+    left = [path for path in found.orphans if path.parent.parent in roots]
+    stems = Counter([*(clip.stem for clip in alone), *map(recording_stem, left)])
+    orphans = {recording_stem(path): path for path in left}
     return {c: [orphans[c.stem]] for c in alone if c.stem in orphans and stems[c.stem] == 2}
 
 

@@ -34,15 +34,16 @@ class Entry:
     context: str = ""
 
 
-class AudioIndex:
-    """The recordings below a folder. A label file can name no others."""
+class FileIndex:
+    """The recordings below a folder, or files named for them. A table can name no others."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, paths: list[Path] | None = None) -> None:
         self.folder = folder
-        self.paths = find_audio(folder)
+        self.paths = find_audio(folder) if paths is None else paths
+        self._parts = {path: _parts(self.name(path.with_suffix(".wav"))) for path in self.paths}
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in self.paths:
-            self._by_stem[_parts(path.name)[-1]].append(path)
+        for path, parts in self._parts.items():
+            self._by_stem[parts[-1]].append(path)
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -58,16 +59,11 @@ class AudioIndex:
         Of several that fit, the one in exactly that place, seen from `near`, is taken.
         """
         wanted = _parts(written)
-        found = [
-            path
-            for path in self._by_stem.get(wanted[-1], ())
-            if all(
-                a == b for a, b in zip(_parts(self.name(path))[::-1], wanted[::-1], strict=False)
-            )
-        ]
+        namesakes = self._by_stem.get(wanted[-1], ())
+        found = [path for path in namesakes if _end_alike(self._parts[path], wanted)]
         preferences = (
             lambda path: near is not None and _parts(str(path)) == _parts(f"{near}/{written}"),
-            lambda path: _parts(self.name(path)) == wanted,
+            lambda path: self._parts[path] == wanted,
             lambda path: written.endswith(path.name),
         )
         for preferred in preferences if len(found) > 1 else ():
@@ -84,6 +80,10 @@ class AudioIndex:
         labelled = {entry.audio for entry in entries}
         if left := [self.name(path) for path in self.paths if path not in labelled]:
             logger.warning("left out for want of labels: %s", counted(left, "recording"))
+
+
+def _end_alike(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    return first[-len(second) :] == second[-len(first) :]
 
 
 def _parts(written: str) -> tuple[str, ...]:

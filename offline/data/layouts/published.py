@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from offline.data.label_files import LabelFile, Mark, read_fold
 from offline.data.labels import clean_label
-from offline.data.layouts.entries import AudioIndex, Entry
+from offline.data.layouts.entries import Entry, FileIndex
 from offline.data.tables import Table, column_key
 from streamsed.errors import suggestion
 
@@ -30,7 +30,7 @@ CLIP_TABLE_NAMES = ("esc50.csv", "urbansound8k.csv")
 
 
 def read_clip_table(
-    path: Path, index: AudioIndex, label_column: str | None
+    path: Path, index: FileIndex, label_column: str | None
 ) -> tuple[str, list[Entry]] | None:
     """The layout's name and its entries, or None if the table is of neither set."""
     table = Table(path)
@@ -62,7 +62,7 @@ def is_tut(folder: Path) -> bool:
     return any(folder.glob("meta/*/[!.]*.ann"))
 
 
-def read_tut(folder: Path, index: AudioIndex) -> list[Entry]:
+def read_tut(folder: Path, index: FileIndex) -> list[Entry]:
     """`audio/<context>/`, `meta/<context>/*.ann` and the fold lists in `evaluation_setup/`."""
     entries = {}
     for path in sorted(folder.glob("meta/*/[!.]*.ann")):

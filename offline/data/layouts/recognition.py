@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from offline.data.layouts.class_folders import folders_name_classes, read_class_folders
-from offline.data.layouts.entries import AudioIndex, Entry, counted, find_text_files
+from offline.data.layouts.entries import Entry, FileIndex, counted, find_text_files
 from offline.data.layouts.published import CLIP_TABLE_NAMES, is_tut, read_clip_table, read_tut
 from offline.data.layouts.side_files import Survey, read_side_files, read_table, survey
 from offline.data.options import DataOptions
 from streamsed.errors import StreamsedError
 
 
-def read_layout(folder: Path, index: AudioIndex, options: DataOptions) -> tuple[str, list[Entry]]:
+def read_layout(folder: Path, index: FileIndex, options: DataOptions) -> tuple[str, list[Entry]]:
     """The name of the layout, and its recordings."""
     column = options.label_column
     if options.table is not None:
@@ -46,11 +46,11 @@ def read_layout(folder: Path, index: AudioIndex, options: DataOptions) -> tuple[
     return "label files", read_side_files(found, index, column)
 
 
-def read_any_table(path: Path, index: AudioIndex, column: str | None) -> tuple[str, list[Entry]]:
+def read_any_table(path: Path, index: FileIndex, column: str | None) -> tuple[str, list[Entry]]:
     return read_clip_table(path, index, column) or ("table", read_table(path, index, column))
 
 
-def _no_labels(folder: Path, found: Survey, index: AudioIndex) -> StreamsedError:
+def _no_labels(folder: Path, found: Survey, index: FileIndex) -> StreamsedError:
     if not index.paths:
         return StreamsedError(f"{index.folder}: no recordings in this folder")
     nearest = f" ({found.unread[0]})" if found.unread else ""

@@ -8,12 +8,14 @@ from pathlib import Path
 from offline.data.label_files import LabelFile, NotALabelFileError
 from offline.data.labels import is_background
 from offline.data.layouts.entries import (
-    AudioIndex,
     Entry,
+    FileIndex,
     is_raven_table,
     recording_stem,
 )
 from streamsed.errors import StreamsedError
+
+_LABEL_FOLDERS = ("annotations", "labels", "meta", "metadata")
 
 
 @dataclass
@@ -27,16 +29,11 @@ class Survey:
 
 
 def survey(
-    text_files: Iterable[Path], folder: Path, index: AudioIndex, label_column: str | None
+    text_files: Iterable[Path], folder: Path, index: FileIndex, label_column: str | None
 ) -> Survey:
     found = Survey()
     for path in text_files:
-        stem = recording_stem(path)
-        # The ending keeps a dot in the stem from being taken for one.
-        written = f"{(path.parent.relative_to(folder) / stem).as_posix()}.wav"
-        audio = index.find(written, str(path), near=folder)
-        if audio is None and path.parent.name.lower() in ("labels", "annotations", "meta"):
-            audio = index.find(f"{stem}.wav", str(path))
+        audio = _recording_of(path, folder, index)
         if audio is not None:
             found.beside[audio].append(path)
             continue
@@ -47,12 +44,29 @@ def survey(
                 raise
             found.unread.append(error)
             continue
-        is_table = any(Path(name).stem != stem for name in label_file.filenames())
-        (found.tables if is_table else found.orphans).append(path)
+        if any(Path(name).stem != recording_stem(path) for name in label_file.filenames()):
+            found.tables.append(path)
+            continue
+        try:
+            label_file.check_label_column()
+            found.orphans.append(path)
+        except StreamsedError as error:  # such as a table of scores
+            found.unread.append(error)
     return found
 
 
-def read_side_files(found: Survey, index: AudioIndex, label_column: str | None) -> list[Entry]:
+def _recording_of(label_file: Path, folder: Path, index: FileIndex) -> Path | None:
+    folders = label_file.parent.relative_to(folder).parts
+    folders = tuple(name for name in folders if name.lower() not in _LABEL_FOLDERS)
+    # The ending keeps a dot in the stem from being taken for one.
+    name = f"{recording_stem(label_file)}.wav"
+    audio = index.find((label_file.parent.relative_to(folder) / name).as_posix(), str(label_file))
+    audio = audio or index.find("/".join([*folders, name]), str(label_file))
+    # `results/a.txt` is some run's output, and not the truth about `a.wav`.
+    return audio if audio and index.name(audio).count("/") >= len(folders) else None
+
+
+def read_side_files(found: Survey, index: FileIndex, label_column: str | None) -> list[Entry]:
     if len(index.paths) == 1 and len(found.orphans) == 1 and not found.beside:
         return read_table(found.orphans[0], index, label_column)
     entries: dict[str, Entry] = {}
@@ -73,7 +87,7 @@ def read_side_files(found: Survey, index: AudioIndex, label_column: str | None) 
     return list(entries.values())
 
 
-def read_table(path: Path, index: AudioIndex, label_column: str | None) -> list[Entry]:
+def read_table(path: Path, index: FileIndex, label_column: str | None) -> list[Entry]:
     """A table of many recordings, or of the one that has its name or is alone in the folder."""
     label_file = LabelFile(path, label_column=label_column)
     own = None
@@ -87,7 +101,7 @@ def read_table(path: Path, index: AudioIndex, label_column: str | None) -> list[
     return list(entries.values())
 
 
-def _add(entries: dict[str, Entry], file: LabelFile, index: AudioIndex, own: Entry | None) -> None:
+def _add(entries: dict[str, Entry], file: LabelFile, index: FileIndex, own: Entry | None) -> None:
     """`own` is the recording that the file is named for."""
     marks = file.marks()
     listed: dict[str, Entry] = {}

@@ -128,4 +128,5 @@ def step_roll(active: Roll, *, step_s: float, segment_s: float = 1) -> Roll:
     first = np.floor(segments * steps_per_segment + _ROUNDING).astype(np.intp)
     end = np.ceil((segments + 1) * steps_per_segment - _ROUNDING).astype(np.intp)
     so_far = np.pad(active.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0)))
-    return np.greater(so_far[np.minimum(end, len(active))], so_far[first])
+    roll: Roll = so_far[np.minimum(end, len(active))] > so_far[first]
+    return roll

@@ -1,6 +1,7 @@
 import shutil
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from offline.data.dataset import Annotation
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from streamsed.errors import StreamsedError
+from streamsed.events import Event
+from streamsed.sinks.clips import Clip, ClipFolder
+from streamsed.sinks.tables import Table, TableFormat
 
 SAMPLES = Path(__file__).with_name("labels")
 YARD = (Annotation(0.5, 1.75, "dog"), Annotation(1.2, 3, "door slam"), Annotation(4.25, 5, "dog"))
@@ -249,3 +253,40 @@ def test_a_label_map_joins_classes_and_makes_negatives(make):
     texts = {"map.csv": "bark,dog\ngrowl,dog\nrain,background\n"}
     folder = make("bark/a.wav", "growl/a.wav", "rain/a.wav", texts=texts)
     assert list(labels(folder, label_map=folder / "map.csv").values()) == [{"dog"}, {"dog"}, set()]
+
+
+def test_saved_clips_that_share_audio_or_a_replayed_file_share_a_group(make):
+    live = [f"dog/20260101T1200{second:02}Z_mic_abcdef.wav" for second in (0, 5, 30)]
+    replayed = [f"dog/{name}s_abcdef.wav" for name in ("a_000001.00", "a_000099.00", "b_000001.00")]
+    groups = [recording.group for recording in opened(make(*live, *replayed)).values()]
+    assert [groups.index(group) for group in groups] == [0, 0, 2, 3, 3, 5]
+
+
+def test_the_results_of_a_run_inside_class_folders_are_not_taken_for_labels(make):
+    texts = {"out/dog/a.txt": "1\t2\tdog", "scores/dog/a.tsv": "onset\toffset\tdog\n0\t1\t0.5"}
+    assert opened(make("dog/a.wav", texts=texts))["dog/a.wav"].timed is False
+
+
+@pytest.mark.parametrize("form", [TableFormat.dcase, TableFormat.audacity, TableFormat.raven])
+def test_the_tables_that_replay_writes_are_read_back(make, form):
+    folder = make("audio/day 1/=a.wav", "audio/quiet.wav", texts={"out/day 1/.keep": ""})
+    said = {"id": 0, "state": "off", "decided": 2.0, "score": 0.9, "level_dbfs": -20.0}
+    events = [Event(label='=big, "loud" dog', onset=0.5, time=2.0, **said)]
+    for stem, own in {"day 1/=a": events, "quiet": []}.items():
+        with (folder / "out" / f"{stem}{form.suffix}").open("w", encoding="utf-8") as file:
+            table = Table(file, form, recording=f"{stem}.wav")
+            table.observe(SimpleNamespace(sample_rate=8000), None, own)
+            table.finish()
+    found = opened(folder / "out", audio=folder / "audio")
+    assert found["day 1/=a.wav"].annotations == (Annotation(0.5, 2, '=big, "loud" dog'),)
+    assert found["quiet.wav"].annotations == ()
+
+
+def test_the_clips_that_live_saves_are_read_back(tmp_path):
+    clips = ClipFolder(tmp_path, max_bytes=1e6)
+    for label in ("tap/shower", "-3 dB 100%"):
+        clips.send(Clip("a", label, np.full((8000, 1), len(label), np.int16), 8000, 0.25, 0.5))
+    assert {recording.annotations for recording in opened(tmp_path).values()} == {
+        (Annotation(0.25, 0.5, "tap/shower"),),
+        (Annotation(0.25, 0.5, "-3 dB 100%"),),
+    }

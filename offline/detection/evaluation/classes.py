@@ -1,0 +1,68 @@
+"""Matches a system's labels with those of the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offline.data.labels import LabelMap, is_background, label_key
+from offline.detection.evaluation.systems import Detection, Output
+from streamsed.errors import StreamsedError, suggestion
+
+
+class ClassMatch:
+    """Only a class on both sides is scored: data that never names a sound may still hold it.
+
+    With `keep_all`, or on data of nothing but negatives, all of the system's classes are.
+    """
+
+    def __init__(
+        self, system: Sequence[str], data: Sequence[str], label_map: LabelMap, *, keep_all: bool
+    ) -> None:
+        names = {label_key(label): label for label in data}
+        self._targets: dict[str, str] = {}
+        only_in_system = []
+        for label in system:
+            mapped = label_map(label)
+            if is_background(mapped):
+                continue
+            if keep_all or not data or label_key(mapped) in names:
+                self._targets[label] = names.setdefault(label_key(mapped), mapped)
+            else:
+                only_in_system.append(label)
+        self.labels = tuple(sorted(set(self._targets.values())))
+        self.only_in_system = tuple(only_in_system)
+        self.only_in_data = tuple(label for label in data if label not in self.labels)
+        self.columns = [column for column, label in enumerate(system) if label in self._targets]
+        if not self.labels:
+            hint = suggestion(data[0], system) if data else ""
+            raise StreamsedError(
+                f"no class is both in the data ({_some(data)}) and in the model or scores "
+                f"({_some(system)}); match them with --label-map{hint}"
+            )
+
+    def scores(self, output: Output) -> NDArray[np.float64]:
+        """(steps, labels). Of several labels that map to one, the highest score counts."""
+        targets = np.array(list(self._targets.values()))
+        merged = [output.scores[:, targets == label].max(axis=1) for label in self.labels]
+        return np.stack(merged, axis=1, dtype=np.float64)
+
+    def events(self, output: Output) -> list[NDArray[np.float64]]:
+        """For each label, (events, 3): onset, offset and decided. Overlapping ones are joined."""
+        events: dict[str, list[Detection]] = {label: [] for label in self.labels}
+        for new in sorted(output.detections):
+            if new.label not in self._targets:
+                continue
+            earlier = events[self._targets[new.label]]
+            if earlier and new.onset_s < (last := earlier[-1]).offset_s:
+                earlier[-1] = last._replace(
+                    offset_s=max(last.offset_s, new.offset_s),
+                    decided_s=min(last.decided_s, new.decided_s),
+                )
+            else:
+                earlier.append(new)
+        return [np.array([each[:3] for each in own]).reshape(-1, 3) for own in events.values()]
+
+
+def _some(labels: Sequence[str]) -> str:
+    return ", ".join([*labels[:5], *["..."] * (len(labels) > 5)])

@@ -1,0 +1,63 @@
+"""Event-based F, false events and latency, for the events of one class in one recording.
+
+Spans are (events, 2) arrays of onsets and offsets in seconds, sorted, that do not overlap.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+
+Spans = NDArray[np.float64]
+
+# DCASE's tolerances: onsets within the collar, offsets within it or this share of the length.
+COLLAR_S = 0.2
+OFFSET_SHARE = 0.2
+_ROUNDING_S = 1e-9
+
+
+def count_hits(reference: Spans, detected: Spans, *, with_offsets: bool = True) -> int:
+    """The most pairs of a labelled and a detected event that can be made within the tolerances."""
+    pairs = []
+    reach_s = COLLAR_S + _ROUNDING_S
+    for row, (onset_s, offset_s) in enumerate(reference):
+        first, end = np.searchsorted(detected[:, 0], [onset_s - reach_s, onset_s + reach_s])
+        slack_s = max(COLLAR_S, OFFSET_SHARE * (offset_s - onset_s)) + _ROUNDING_S
+        for column in range(first, end):
+            if not with_offsets or abs(detected[column, 1] - offset_s) <= slack_s:
+                pairs.append((row, column))
+    if not pairs:
+        return 0
+    graph = csr_array((np.ones(len(pairs)), tuple(np.array(pairs, np.int32).T)))
+    return int((maximum_bipartite_matching(graph) >= 0).sum())
+
+
+def count_false(reference: Spans, detected: Spans) -> int:
+    """Detected events that come nowhere within the collar of a labelled one."""
+    first, end = _touching(reference, detected)
+    return int((first == end).sum())
+
+
+def latencies_s(reference: Spans, detected: Spans, decided_s: NDArray[np.float64]) -> list[float]:
+    """`decided` minus the true onset, for each labelled event that got an `on` of its own.
+
+    That is the first event to touch it which is not decided over a collar early. So a sound
+    that begins while the label is still on from an earlier one counts as unannounced.
+    """
+    latencies = []
+    unused = 0
+    for onset_s, first, end in zip(reference[:, 0], *_touching(detected, reference), strict=True):
+        for event in range(max(first, unused), end):
+            if decided_s[event] >= onset_s - COLLAR_S:
+                latencies.append(float(decided_s[event] - onset_s))
+                unused = event + 1
+                break
+    return latencies
+
+
+def _touching(among: Spans, spans: Spans) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each of `spans`, the range of `among` that lies within a collar of it."""
+    return (
+        np.searchsorted(among[:, 1], spans[:, 0] - COLLAR_S, side="right"),
+        np.searchsorted(among[:, 0], spans[:, 1] + COLLAR_S),
+    )

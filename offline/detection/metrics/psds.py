@@ -1,0 +1,174 @@
+"""The polyphonic sound detection score (Bilen et al., 2020), exact over all thresholds.
+
+As the threshold falls, detections appear, grow and join. A class's scores give at most one
+distinct detection per step, and each exists over a range of thresholds. Judging each of them
+once makes time and memory proportional to the length of the audio.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offline.detection.metrics.events import Spans
+
+Vector = NDArray[np.float64]
+_DECIMALS = 6  # times are compared in microseconds, as in sed_scores_eval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """The paper's parameters: detection tolerance, ground truth intersection and cross-trigger
+    tolerance criteria, the costs of cross-triggers and of uneven classes, and the curve's end."""
+
+    dtc: float
+    gtc: float
+    cttc: float | None = None
+    alpha_ct: float = 0.0
+    alpha_st: float = 1.0
+    max_false_per_hour: float = 100.0
+
+
+PSDS1 = Scenario(dtc=0.7, gtc=0.7)
+PSDS2 = Scenario(dtc=0.1, gtc=0.1, cttc=0.3, alpha_ct=0.5)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every detection that some threshold gives: it exists where `low` < threshold <= `high`."""
+
+    onsets_s: Vector
+    offsets_s: Vector
+    high: Vector
+    low: Vector
+
+    @classmethod
+    def of(cls, scores: Vector, times_s: Vector) -> "Candidates":
+        """`times_s` has one more value than `scores`: each step's start, and the last one's end."""
+        rows = []
+        starts, levels = [0], [-math.inf]  # of the open detections, outermost first
+        for step, score in enumerate([*scores.tolist(), -math.inf]):
+            start = step
+            while levels[-1] > score:
+                start, level = starts.pop(), levels.pop()
+                rows.append((start, step, level, max(score, levels[-1])))
+            if score > levels[-1]:
+                starts.append(start)
+                levels.append(score)
+        first, end, high, low = np.array(rows).reshape(-1, 4).T
+        return cls(times_s[first.astype(np.intp)], times_s[end.astype(np.intp)], high, low)
+
+    def covered(self, spans: Spans, share: float) -> NDArray[np.bool_]:
+        """Which of them lie within `spans` for at least `share` of their length."""
+        if not len(spans):
+            return np.zeros(len(self.high), np.bool_)
+        so_far_s = np.concatenate([[0], np.diff(spans).cumsum()]).repeat(2)[1:-1]
+        inside_s = np.diff(np.interp([self.onsets_s, self.offsets_s], spans.ravel(), so_far_s).T)
+        return _reaches(inside_s[:, 0], share * (self.offsets_s - self.onsets_s))
+
+
+class Curve:
+    """A count as a function of the threshold, kept as its changes while the threshold falls."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Vector, Vector]] = [(np.zeros(0), np.zeros(0))]
+
+    def add(self, high: Vector, low: Vector, amounts: Vector) -> None:
+        """Adds each amount over its range of thresholds."""
+        levels, slots = np.unique(np.concatenate([high, low]), return_inverse=True)
+        changes = np.bincount(slots, np.concatenate([amounts, -amounts]), len(levels))
+        kept = (np.abs(changes) > 1e-15) & np.isfinite(levels)
+        if kept.any():
+            self._parts.append((levels[kept], changes[kept]))
+
+    @property
+    def levels(self) -> Vector:
+        return np.concatenate([levels for levels, _ in self._parts])
+
+    def at(self, thresholds: Vector) -> Vector:
+        """`thresholds` ascend, and include all of `levels`."""
+        changes = np.concatenate([changes for _, changes in self._parts])
+        slots = np.searchsorted(thresholds, self.levels)
+        return np.bincount(slots, changes, len(thresholds))[::-1].cumsum()[::-1]
+
+
+class Psds:
+    """Takes one recording at a time. `labelled_s` is each class's labelled time in all of them."""
+
+    def __init__(self, scenario: Scenario, labelled_s: Sequence[float]) -> None:
+        self.scenario = scenario
+        self._labelled_s = labelled_s
+        self._classes = [column for column, seconds in enumerate(labelled_s) if seconds > 0]
+        self._events = [0] * len(labelled_s)
+        self._hits, self._false, self._crossed = ([Curve() for _ in labelled_s] for _ in range(3))
+
+    def add(self, column: int, candidates: Candidates, references: Sequence[Spans]) -> None:
+        """One class's candidates, with the labelled spans of every class in that recording."""
+        if column not in self._classes:
+            return
+        own, high, low = references[column], candidates.high, candidates.low
+        self._events[column] += len(own)
+        relevant = candidates.covered(own, self.scenario.dtc)
+        self._false[column].add(high, low, (~relevant).astype(np.float64))
+        if relevant.any():
+            self._add_hits(self._hits[column], candidates, relevant, own)
+        others = [other for other in self._classes if other != column and len(references[other])]
+        if self.scenario.cttc is not None and others:
+            per_second = np.zeros(len(high))
+            for other in others:
+                crosses = candidates.covered(references[other], self.scenario.cttc) & ~relevant
+                per_second += crosses / self._labelled_s[other]
+            self._crossed[column].add(high, low, per_second / (len(self._classes) - 1))
+
+    def _add_hits(
+        self, hits: Curve, candidates: Candidates, relevant: NDArray[np.bool_], own: Spans
+    ) -> None:
+        onsets_s, offsets_s = candidates.onsets_s[relevant], candidates.offsets_s[relevant]
+        high, low = candidates.high[relevant], candidates.low[relevant]
+        first = np.searchsorted(own[:, 1], onsets_s, side="right")
+        last = np.searchsorted(own[:, 0], offsets_s) - 1
+        # A detection covers those between its first and last event whole. The two at its ends
+        # may need other detections too, so each is followed down through the thresholds.
+        hits.add(high, low, np.maximum(last - first - 1, 0).astype(np.float64))
+        detections = np.concatenate([np.flatnonzero(last >= first), np.flatnonzero(last > first)])
+        events = np.concatenate([first[last >= first], last[last > first]])
+        ends_s = np.minimum(offsets_s[detections], own[events, 1])
+        shared_s = ends_s - np.maximum(onsets_s[detections], own[events, 0])
+        events, levels = np.tile(events, 2), np.concatenate([high[detections], low[detections]])
+        order = np.lexsort((-levels, events))
+        # Each event's changes add up to nothing, so one running sum serves them all.
+        covered_s = np.concatenate([shared_s, -shared_s])[order].cumsum()
+        found = _reaches(covered_s, self.scenario.gtc * np.diff(own)[events[order], 0])
+        levels = levels[order]
+        hits.add(levels[:-1], levels[1:], (found & (covered_s > 1e-9))[:-1].astype(np.float64))
+
+    def scores(self, duration_s: float) -> tuple[float, Vector]:
+        """The score, and each class's own; NaN for classes that were never labelled."""
+        limit = self.scenario.max_false_per_hour
+        by_class = np.full(len(self._events), np.nan)
+        if not self._classes:
+            return math.nan, by_class
+        curves = [self._roc(column, duration_s) for column in self._classes]
+        rates = np.unique(np.concatenate([rates for rates, _ in curves]))
+        recalls = np.array([best[np.searchsorted(own, rates, "right") - 1] for own, best in curves])
+        widths = np.diff(rates, append=limit) / limit
+        by_class[self._classes] = recalls @ widths
+        effective = recalls.mean(axis=0) - self.scenario.alpha_st * recalls.std(axis=0)
+        return float(np.maximum(effective, 0) @ widths), by_class
+
+    def _roc(self, column: int, duration_s: float) -> tuple[Vector, Vector]:
+        """The rates of false detections per hour at which the best recall rises, and to what."""
+        curves = self._hits[column], self._false[column], self._crossed[column]
+        thresholds = np.unique(np.concatenate([[np.inf], *(curve.levels for curve in curves)]))
+        hits, false, crossed = (curve.at(thresholds) for curve in curves)
+        rates = 3600 * np.maximum(false / duration_s + self.scenario.alpha_ct * crossed, 0)
+        order = np.argsort(rates)
+        rates, best = rates[order], np.maximum.accumulate(hits[order]) / self._events[column]
+        kept = (np.diff(best, prepend=-1) > 0) & (rates <= self.scenario.max_false_per_hour)
+        return rates[kept], best[kept]
+
+
+def _reaches(seconds: Vector, needed_s: Vector) -> NDArray[np.bool_]:
+    return np.round(seconds, _DECIMALS) >= np.round(needed_s, _DECIMALS)

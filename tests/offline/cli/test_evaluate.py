@@ -1,0 +1,179 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import typer
+from typer.testing import CliRunner
+
+from offline.cli.evaluate import evaluate
+from streamsed import Detector
+from streamsed.errors import StreamsedError
+from streamsed.model import Model
+
+RATE = 16000
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(evaluate)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def report(*arguments):
+    return json.loads(run(*arguments, "--json"), parse_constant=pytest.fail)
+
+
+def write_scores(path, **spans):
+    """A minute in steps of 0.5 s; each label scores 0.9 within its spans and 0.1 outside."""
+    lines = ["\t".join(["onset", "offset", *spans])]
+    for time_s in np.arange(0, 60, 0.5):
+        scores = [0.9 if any(a <= time_s < b for a, b in own) else 0.1 for own in spans.values()]
+        lines.append("\t".join(map(str, [time_s, time_s + 0.5, *scores])))
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(lines))
+
+
+@pytest.fixture
+def yard(tmp_path):
+    """Labels with no audio, and the scores of a system that mistakes the second dog for a cat."""
+    (tmp_path / "data").mkdir()
+    rows = ["1\t3\tDog", "10\t12\tDog", "20\t24\tcat", "30\t31\t[owl]"]
+    table = "filename\tonset\toffset\tevent_label\n" + "".join(f"a.wav\t{r}\n" for r in rows)
+    (tmp_path / "data/labels.tsv").write_text(table + "quiet.wav\n")
+    write_scores(tmp_path / "scores/a.tsv", dog=[(1, 3)], cat=[(10, 12), (21, 24)], bark=[(10, 12)])
+    write_scores(tmp_path / "scores/quiet.tsv", dog=[(5, 6)], cat=[], bark=[])
+    return tmp_path / "data", "--scores", tmp_path / "scores"
+
+
+def test_figures_equal_those_worked_out_by_hand(yard):
+    result = report(*yard)
+    expected = {
+        "segment_error_rate": 4 / 8,
+        "segment_substitutions": 2 / 8,
+        "segment_deletions": 1 / 8,
+        "segment_insertions": 1 / 8,
+        "segment_f": 10 / 16,
+        "event_f": 2 / 7,
+        "clip_map": (0.5 + 1) / 2,
+        "false_events_per_hour": 60,
+        "recall": 2 / 3,
+        "latency_median_s": 1.0,
+        "latency_p90_s": 1.4,
+    }
+    assert {name: result["overall"][name] for name in expected} == pytest.approx(expected)
+    assert result["classes"]["Dog"]["psds1"] == pytest.approx(0.5 * (100 - 30) / 100)
+    assert result["unmatched"] == {"data": ["[owl]"], "system": ["bark"]}
+
+
+def test_the_text_names_the_figures_the_parameters_and_the_unmatched_classes(yard):
+    text = run(*yard)
+    for words in ("0.250 substitutions", "62.5%", "collar 0.2 s", "cttc 0.3", "data: [owl]"):
+        assert words in text
+
+
+def test_a_label_map_joins_the_systems_labels_too(yard, tmp_path):
+    (tmp_path / "map.csv").write_text("bark,dog\n[owl],background\n")
+    result = report(*yard, "--label-map", tmp_path / "map.csv")
+    assert result["classes"]["Dog"]["recall"] == 1
+    assert result["unmatched"] == {"data": [], "system": []}
+
+
+def test_labels_threshold_and_hold_apply_to_saved_scores(yard):
+    assert report(*yard, "--labels", "bark")["overall"]["false_events"] == 1
+    strict = report(*yard, "--threshold", "dog=0.95")["classes"]
+    assert (strict["Dog"]["segment_f"], strict["cat"]["recall"]) == (0, 1)
+    assert report(*yard, "--hold", "10")["classes"]["cat"]["false_events"] == 0
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (None, r"no table of scores for 1 recording \(quiet.wav\)"),
+        ("onset,offset,dog,cat,bark\n0,1,nan,0,0\n", "line 2: 'nan' is not a score"),
+        ("onset,offset,dog,cat,bark\n0,1,0,0,0\n.5,2,0,0,0\n", "line 3: starts at 0.5 s"),
+        ("onset,offset,dog,cat\n0,1,0,0\n", "has 'bark'"),
+        ("onset,offset,dog,cat,bark\n", "no scores below the header"),
+        ("filename,onset,offset,event_label\n", "a list of events"),
+    ],
+)
+def test_a_bad_table_of_scores_is_named(yard, table, message):
+    path = yard[2] / "quiet.tsv"
+    path.unlink() if table is None else path.write_text(table)
+    with pytest.raises(StreamsedError, match=message):
+        run(*yard)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--fold", "2"], "no fold 2"),
+        (["--subset", "test"], "names no test subset"),
+        (["--segment", "0"], "at least 0.01 s"),
+        (["--model", "x.onnx"], "give only one"),
+        (["--labels", "dgo"], "did you mean 'dog'"),
+    ],
+)
+def test_a_bad_option_is_named(yard, options, message):
+    with pytest.raises(StreamsedError, match=message):
+        run(*yard, *options)
+
+
+@pytest.fixture
+def beeps(tmp_path):
+    """A recording, labelled with just what the bundled model says of it at a low threshold."""
+    time_s = np.arange(12 * RATE) / RATE
+    audio = (0.3 * np.sin(2 * np.pi * 3100 * time_s) * (time_s % 6 > 4)).astype(np.float32)
+    soundfile.write(tmp_path / "a.wav", audio, RATE, subtype="FLOAT")
+    detector = Detector(sample_rate=RATE, channels=1, threshold=0.05)
+    events = detector.process(audio) + detector.flush()
+    lines = [f"{e.onset}\t{e.time}\t{e.label}\n" for e in events if e.state == "off"]
+    (tmp_path / "a.txt").write_text("".join(lines))
+    return tmp_path, [event for event in events if event.state == "on"]
+
+
+def test_a_model_is_scored_on_the_very_events_that_a_detector_gives(beeps):
+    folder, ons = beeps
+    overall = report(folder, "--threshold", "0.05")["overall"]
+    assert overall["events"] == len(ons) > 0
+    assert (overall["event_f"], overall["segment_error_rate"], overall["recall"]) == (1, 0, 1)
+    assert overall["latency_median_s"] == pytest.approx(
+        np.median([e.decided - e.time for e in ons])
+    )
+
+
+def test_evaluating_imports_no_torch(beeps):
+    code = (
+        "import sys, pathlib; from offline.cli.evaluate import evaluate;"
+        "evaluate(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, beeps[0]], check=False).returncode == 0
+
+
+def clip_folder(folder, name):
+    (folder / name).mkdir()
+    soundfile.write(folder / name / "a.wav", np.full(RATE, 0.01 * len(name)), RATE)
+
+
+def test_background_alone_scores_every_class_for_false_events(tmp_path):
+    clip_folder(tmp_path, "background")
+    result = report(tmp_path)
+    assert sorted(result["classes"]) == sorted(Model.load().info.labels)
+    assert (result["overall"]["false_events_per_hour"], result["overall"]["psds1"]) == (0, None)
+
+
+def test_clips_without_times_give_no_figure_that_needs_them(tmp_path):
+    for name in ("dog", "background"):
+        clip_folder(tmp_path, name)
+    overall = report(tmp_path)["overall"]
+    assert (overall["segment_f"], overall["event_f"], overall["recall"]) == (None, None, None)
+    assert (overall["clips"], overall["clip_recall"]) == (1, 0)
+    assert "no times" in run(tmp_path)
+
+
+def test_data_that_shares_no_class_with_the_model_is_refused(tmp_path):
+    clip_folder(tmp_path, "dogs")
+    with pytest.raises(StreamsedError, match="--label-map; did you mean 'dog'"):
+        run(tmp_path)
