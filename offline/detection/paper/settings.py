@@ -21,9 +21,13 @@ class NetworkSettings(Settings):
 
     @model_validator(mode="after")
     def _convs_are_possible(self) -> Self:
+        inputs = 1
         for conv in self.convs:
             if min(conv) < 1 or conv.channels > 512 or conv.time_stride > 2:
                 raise ValueError(f"convs: {list(conv)} needs 1 to 512 channels, time stride 1 or 2")
+            if conv.channels == inputs and conv.time_stride * conv.band_stride > 1:
+                raise ValueError(f"convs: {list(conv)} keeps the channels, so it cannot stride")
+            inputs = conv.channels
         return self
 
     @property

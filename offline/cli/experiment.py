@@ -1,0 +1,51 @@
+"""`streamsed experiment`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offline.cli.data_options import with_data_options
+from offline.cli.progress import counting
+from offline.data.options import DataOptions
+from offline.detection.experiment import report
+from offline.detection.experiment.settings import Experiment
+from offline.detection.experiment.trials import open_data, plan_trials, pool_folds
+from offline.training.configs import config_kind, find_config
+from offline.training.jobs import local_executor, run_jobs
+from streamsed.files import atomic_path
+
+
+@with_data_options
+def experiment(
+    config: Annotated[str, typer.Argument(help="A config's name, such as table2, or its file.")],
+    data: Annotated[Path, typer.Argument(help="A folder of labelled recordings.")],
+    *,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Where results go.", metavar="DIR", show_default="results/CONFIG"),
+    ] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="How many models to train at once.")] = 1,
+    tuning: Annotated[
+        bool, typer.Option("--tuning", help="Score on validation recordings, not the test folds.")
+    ] = False,
+    data_options: DataOptions,
+) -> None:
+    """Compare systems by cross-validation. Run it again to go on after an interruption."""
+    path = find_config(config)
+    config_kind(path, among=["experiment"])
+    settings = Experiment.read(path)
+    systems = settings.systems(path.parent)
+    trials = plan_trials(settings, systems, open_data(settings, data, data_options), tuning=tuning)
+    out = out or Path("results", path.stem)
+    with local_executor(jobs) as executor, counting("models", len(trials)) as on_done:
+        work = [trial.job for trial in trials]
+        results = run_jobs(work, out / "trials", executor=executor, on_done=on_done)
+
+    columns = report.summarise(settings, pool_folds(trials, results))
+    table, stem = report.table(list(systems), columns), "tuning" if tuning else "table"
+    typer.echo(table, nl=False)
+    with atomic_path(out / f"{stem}.md") as partial:
+        partial.write_text(table, encoding="utf-8")
+    report.plot(list(systems), columns, out / f"{stem}.png")
+    typer.echo(f"Wrote {out / stem}.md and .png", err=True)

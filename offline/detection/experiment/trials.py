@@ -1,0 +1,123 @@
+"""One job for each row, context, fold and seed, and their counts pooled over the folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from offline.data.binaural import build_scenes
+from offline.data.dataset import Dataset
+from offline.data.opening import open_dataset
+from offline.data.options import DataOptions
+from offline.data.splits import cross_validation, hold_out
+from offline.detection.experiment.settings import Experiment, System
+from offline.detection.metrics.segments import SegmentCounts
+from offline.detection.paper.gmm import train_gmm
+from offline.detection.paper.inputs import AudioFrames, Frames, StoredFrames, dataset_key
+from offline.detection.paper.lstm import count_lstm, train_lstm
+from offline.detection.paper.scoring import best_threshold, check_split, count_at_thresholds
+from offline.detection.paper.settings import GmmSettings, LstmSettings
+from offline.training.cache import fingerprint
+from offline.training.jobs import Job, Result
+
+CONFIGURED, ALSO_STREAMED = "configured", "also streamed"
+
+
+class Split(NamedTuple):
+    training: Dataset
+    validation: Dataset
+    scored: Dataset
+
+
+@dataclass(frozen=True)
+class Trial:
+    row: str
+    context: str
+    seed: int
+    job: Job
+
+
+# Scoring, then row, then context: each seed's counts.
+Pooled = dict[str, dict[str, dict[str, list[SegmentCounts]]]]
+
+
+def open_data(experiment: Experiment, data: Path, options: DataOptions | None = None) -> Dataset:
+    if experiment.binaural:
+        data = build_scenes(data, experiment.binaural, folds=experiment.folds)
+    return open_dataset(data, options, need_audio=experiment.stored_mel is None)
+
+
+def plan_trials(
+    experiment: Experiment, systems: dict[str, System], dataset: Dataset, *, tuning: bool = False
+) -> list[Trial]:
+    """With `tuning`, each fold is scored on its validation recordings and not on its test."""
+    splits = []
+    for context in dataset.contexts:
+        for _, rest, test in cross_validation(dataset.in_context(context), folds=experiment.folds):
+            # The draw has a seed of its own, so all rows and seeds validate on the same recordings.
+            training, validation = hold_out(rest, fraction=experiment.validation_fraction)
+            check_split(training, validation)
+            splits.append((context, Split(training, validation, validation if tuning else test)))
+
+    trials = []
+    for row, system in systems.items():
+        frames: Frames = AudioFrames(system.features)
+        if experiment.stored_mel:
+            frames = StoredFrames(dataset.root, experiment.stored_mel, system.features.mel_bands)
+        data_keys = [[dataset_key(part, frames) for part in split] for _, split in splits]
+        for seed in experiment.seeds:
+            for (context, split), keys in zip(splits, data_keys, strict=True):
+                work = partial(_run, system, split, frames, seed)
+                trials.append(Trial(row, context, seed, Job(fingerprint(system, keys, seed), work)))
+    return trials
+
+
+def pool_folds(trials: Sequence[Trial], results: Sequence[Result]) -> Pooled:
+    """Adds up the folds' counts before any rate is taken, as the paper does (4.2)."""
+    sums: dict[tuple[str, str, str, int], SegmentCounts] = {}
+    for trial, result in zip(trials, results, strict=True):
+        for scoring, (*per_class, substitutions) in result["counts"].items():
+            hits, false_alarms, misses = np.array(per_class, np.int64)
+            counts = SegmentCounts(hits, false_alarms, misses, substitutions)
+            key = scoring, trial.row, trial.context, trial.seed
+            sums[key] = sums[key] + counts if key in sums else counts
+    pooled: Pooled = {}
+    for (scoring, row, context, _), counts in sums.items():
+        pooled.setdefault(scoring, {}).setdefault(row, {}).setdefault(context, []).append(counts)
+    return pooled
+
+
+def _run(system: System, split: Split, frames: Frames, seed: int) -> Result:
+    if isinstance(system, GmmSettings):
+        return _run_gmm(system, split, frames, seed)
+    return _run_lstm(system, split, frames, seed)
+
+
+def _run_lstm(system: LstmSettings, split: Split, frames: Frames, seed: int) -> Result:
+    trained = train_lstm(split.training, split.validation, frames, system, seed=seed)
+
+    def count(scoring: str) -> list[object]:
+        chosen = system.model_copy(update={"scoring": scoring, "thresholds": (trained.threshold,)})
+        return _plain(count_lstm(trained.network, split.scored, frames, chosen)[trained.threshold])
+
+    counts = {CONFIGURED: count(system.scoring)}
+    if system.scoring == "windowed":
+        counts[ALSO_STREAMED] = count("streamed")
+    figures = trained.history.figures
+    return {"counts": counts, "threshold": trained.threshold, "validation_error_rates": figures}
+
+
+def _run_gmm(system: GmmSettings, split: Split, frames: Frames, seed: int) -> Result:
+    baseline = train_gmm(split.training, frames, system, seed=seed)
+    count = partial(count_at_thresholds, baseline.scores, frames=frames, step_s=frames.hop_s)
+    threshold = best_threshold(count(split.validation, thresholds=system.thresholds))
+    counts = count(split.scored, thresholds=[threshold])[threshold]
+    return {"counts": {CONFIGURED: _plain(counts)}, "threshold": threshold}
+
+
+def _plain(counts: SegmentCounts) -> list[object]:
+    per_class = counts.hits, counts.false_alarms, counts.misses
+    return [*(values.tolist() for values in per_class), counts.substitutions]
