@@ -31,6 +31,10 @@ class Detector:
     stands for the others. `spacing` is the distance between two microphones in metres.
     """
 
+    _held: Samples
+    _last: Samples | None
+    _state: Floats
+
     def __init__(
         self,
         model: Model | Path | str | None = None,
@@ -164,14 +168,14 @@ class Detector:
     def _take(self, block: Samples) -> Work[list[Event]]:
         if len(block):
             self._position += len(block)
-            self._last: Samples | None = block[-1:].copy()
+            self._last = block[-1:].copy()
         return self._score(self._resampler.process(block))
 
     def _score(self, audio: Samples) -> Work[list[Event]]:
         if len(self._held):
             audio = np.concatenate([self._held, audio])
         whole = len(audio) - len(audio) % self._step_length
-        self._held: Samples = audio[whole:].copy()
+        self._held = audio[whole:].copy()
         events = []
         for start in range(0, whole, self._piece_length):
             piece = audio[start : min(start + self._piece_length, whole)]
@@ -194,6 +198,6 @@ class Detector:
         if self._finder is not None:
             self._finder.reset()
         self._reporter.restart(self.time)
-        self._state: Floats = self.model.initial_state()
+        self._state = self.model.initial_state()
         self._held = np.zeros((0, self._channels), np.float32)
         self._last = None

@@ -23,9 +23,10 @@ HISTORY = PIECE_FRAMES + LONGEST_LOOK + GUARD + FAR + BACKGROUND
 
 # A steady noise's power in one bin seldom varies by more than this factor over a few frames.
 NOISE_SPREAD = 4.0
-# A peak is clear if it gathers this share of the evidence, stands this many deviations above what
-# chance gives, and no other peak comes near it.
-MIN_SHARE, MIN_DEVIATIONS, MAX_RIVAL = 0.2, 3.5, 0.9
+# A peak is clear if it gathers this share of the evidence and stands this many deviations high.
+# Independent noise reaches 0.33 and 4.7. The second pair is for sounds with only a few bins.
+CLEAR_PEAKS = ((0.2, 5.5), (0.7, 3.5))
+MAX_RIVAL = 0.9
 MIN_ADDED_WEIGHT = 2.0
 
 
@@ -112,8 +113,10 @@ class DirectionFinder:
         peaks = np.sort(inner[(inner > values[:-2]) & (inner >= values[2:])])
         if (
             best in (0, len(values) - 1)
-            or peak <= MIN_SHARE * evidence.weight
-            or peak <= MIN_DEVIATIONS * math.sqrt(evidence.square_weight)
+            or not any(
+                peak > max(share * evidence.weight, deviations * math.sqrt(evidence.square_weight))
+                for share, deviations in CLEAR_PEAKS
+            )
             or (len(peaks) > 1 and peaks[-2] > MAX_RIVAL * peak)
             or -MAX_RIVAL * values.min() > peak  # one channel is inverted
         ):
@@ -187,7 +190,7 @@ def _added(
     return heard.cross - remaining * background.cross, novelty
 
 
-# The Hamming window's side lobes fall with the square of the distance; this is ten times their level.
+# The Hamming window's side lobes fall with the square of the distance. This is ten times them.
 _SIDE_LOBES = np.array([0.013 / k**2 if abs(k) > 3 else 0 for k in range(-512, 513)])
 
 

@@ -76,10 +76,8 @@ def _columns(labels: Iterable[str], info: ModelInfo) -> list[int]:
 
 def _by_column(values: Mapping[str, float], info: ModelInfo) -> dict[int, float]:
     named = {label: value for label, value in values.items() if label != EVERY_LABEL}
-    every = range(len(info.classes)) if EVERY_LABEL in values else ()
-    return {column: values[EVERY_LABEL] for column in every} | dict(
-        zip(_columns(named, info), named.values(), strict=True)
-    )
+    every = [values[EVERY_LABEL]] * len(info.classes) if EVERY_LABEL in values else []
+    return dict([*enumerate(every), *zip(_columns(named, info), named.values(), strict=True)])
 
 
 def _plain(label: str) -> str:

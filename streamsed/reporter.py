@@ -32,6 +32,8 @@ class _Open:
 class Reporter:
     """Follows one stream. `origin_s` is the stream time of the first step since `restart`."""
 
+    _levels: list[float]
+
     def __init__(
         self,
         classes: Sequence[ClassInfo],
@@ -58,7 +60,7 @@ class Reporter:
             replace(
                 each.on,
                 score=round(each.score, 4),
-                **self._direction(each.bearing and each.bearing.latest_s),
+                **self._direction(each.bearing, latest=True),
             )
             for each in self._open.values()
         ]
@@ -88,7 +90,7 @@ class Reporter:
         self.origin_s = origin_s
         self._tracker.reset()
         self._open: dict[int, _Open] = {}
-        self._levels: list[float] = []
+        self._levels = []
 
     def reset(self) -> None:
         self._ids = count(1)
@@ -110,9 +112,8 @@ class Reporter:
 
     def _begin(self, change: Change, mean_squares: list[float], until_s: float) -> Event:
         frame = change.decided * self._frames_per_step
-        bearing = self._finder and Bearing(
-            self._finder, onset=int(change.onset * self._frames_per_step), now=frame
-        )
+        onset = int(change.onset * self._frames_per_step)
+        bearing = Bearing(self._finder, onset=onset, now=frame) if self._finder else None
         on = Event(
             id=next(self._ids),
             label=self._labels[change.column],
@@ -121,7 +122,7 @@ class Reporter:
             decided=self._seconds(change.decided, until_s),
             score=round(change.score, 4),
             level_dbfs=to_dbfs(mean_squares[-1]),
-            **self._direction(bearing and bearing.overall_s),
+            **self._direction(bearing),
         )
         self._open[change.column] = _Open(on, bearing, frame, change.score, max(mean_squares))
         return on
@@ -139,13 +140,14 @@ class Reporter:
             onset=ended.on.time,
             duration=round(time - ended.on.time, 6),
             reason=reason,
-            **self._direction(ended.bearing and ended.bearing.overall_s),
+            **self._direction(ended.bearing),
         )
 
     def _seconds(self, step: float, until_s: float) -> float:
         return round(min(self.origin_s + step * self._step_s, until_s), 6)
 
-    def _direction(self, delay_s: float | None) -> _Direction:
+    def _direction(self, bearing: Bearing | None, *, latest: bool = False) -> _Direction:
+        delay_s = None if bearing is None else bearing.latest_s if latest else bearing.overall_s
         if delay_s is None:
             return {"delay_us": None, "azimuth_deg": None}
         azimuth = self._spacing_m and round(azimuth_deg(delay_s, self._spacing_m), 1)

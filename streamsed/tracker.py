@@ -40,6 +40,8 @@ class Tracker:
     """An event starts once its score has spent `min_duration_s` at or above `threshold` without
     falling below `off_threshold`, and ends once it has stayed below that for over `hold_s`."""
 
+    _runs: dict[int, _Run]
+
     def __init__(self, classes: Sequence[ClassInfo], *, step_s: float) -> None:
         self._classes, self._step_s = classes, step_s
         self.off_thresholds = np.array(
@@ -53,7 +55,7 @@ class Tracker:
 
     def process(self, scores: Floats) -> list[Change]:
         """(steps, classes) -> the changes, in the order of their decision."""
-        raised = (scores >= self.off_thresholds).any(axis=0).nonzero()[0].tolist()
+        raised = (scores.max(axis=0, initial=0) >= self.off_thresholds).nonzero()[0].tolist()
         changes = []
         for column in self._runs.keys() | raised:
             changes += self._follow(column, scores[:, column].tolist())
@@ -67,7 +69,7 @@ class Tracker:
 
     def reset(self) -> None:
         self.steps = 0
-        self._runs: dict[int, _Run] = {}
+        self._runs = {}
         self._last_offsets: dict[int, float] = {}
 
     def _follow(self, column: int, scores: list[float]) -> list[Change]:

@@ -37,7 +37,7 @@ class Decoder:
             cause = error.strerror if isinstance(error, OSError) else "not a readable audio file"
             raise StreamsedError(f"{path}: {cause}") from None
         try:
-            self._track = Track(self._container, fill_holes=True)
+            self._track = Track(self._container)
         except StreamsedError as error:
             self.close()
             raise StreamsedError(f"{path}: {error}") from None
@@ -50,7 +50,7 @@ class Decoder:
         sanitizer = Sanitizer(str(self.path))
         pieces: list[Samples] = []
         held = total = 0
-        for piece in self._track.pieces():
+        for piece in self._pieces():
             pieces.append(piece)
             held += len(piece)
             total += len(piece)
@@ -67,6 +67,15 @@ class Decoder:
             self.path.is_file() and is_cut_off(self.path, self._track.stream, decoded_s)
         ):
             log.warning("%s is cut off or damaged; read %.2f s of it", self.path, decoded_s)
+
+    def _pieces(self) -> Iterator[Samples]:
+        """With silence for what is missing, so that what follows keeps its time."""
+        for piece in self._track.pieces():
+            if isinstance(piece, int):
+                for left in range(piece, 0, -self.sample_rate):
+                    yield np.zeros((min(left, self.sample_rate), self.channels), np.float32)
+            else:
+                yield piece
 
     def close(self) -> None:
         self._container.close()

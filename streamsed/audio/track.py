@@ -16,19 +16,14 @@ MIN_HOLE_S, MAX_HOLE_S = 0.25, 600.0
 
 
 class Track:
-    """Keeps the format of the first frame, whatever later frames change to.
+    """Keeps the format of the first frame, whatever later frames change to."""
 
-    With `fill_holes`, audio that is missing or can't be decoded becomes silence, so that what
-    follows keeps its time.
-    """
-
-    def __init__(self, container: InputContainer, *, fill_holes: bool) -> None:
+    def __init__(self, container: InputContainer) -> None:
         if not container.streams.audio:
             raise StreamsedError("has no audio track")
         self.stream = container.streams.audio[0]
         self.damaged = False
         self._container = container
-        self._fill_holes = fill_holes
         self._lost_s = 0.0
         self._frames = self._decode()
         self._first = next(self._frames, None)
@@ -38,8 +33,8 @@ class Track:
         self.channels = self._first.layout.nb_channels
         check_format(self.sample_rate, self.channels)
 
-    def pieces(self) -> Iterator[Samples]:
-        """(samples, channels), one for each frame of the codec."""
+    def pieces(self) -> Iterator[Samples | int]:
+        """Each frame's samples, or the number of samples that are missing or undecodable."""
         frame, self._first = self._first, None
         end_s = None
         while frame is not None:
@@ -50,11 +45,11 @@ class Track:
                 from_rate=frame.sample_rate, to_rate=self.sample_rate, channels=self.channels
             )
             while frame is not None and _form(frame) == form:
-                if self._fill_holes:
-                    yield from self._hole(frame.time, end_s)
+                if missing := self._missing(frame.time, end_s):
+                    yield missing
                 end_s = None if frame.time is None else frame.time + frame.samples / form[0]
                 for packed in to_float.resample(frame):
-                    samples = np.frombuffer(packed.planes[0], np.float32, packed.samples * form[1])
+                    samples = np.asarray(packed.to_ndarray(), np.float32)
                     yield resampler.process(self._fit(samples.reshape(-1, form[1])))
                 frame = next(self._frames, None)
             yield resampler.flush()
@@ -70,12 +65,11 @@ class Track:
         except av.FFmpegError:
             self.damaged = True
 
-    def _hole(self, start_s: float | None, end_s: float | None) -> Iterator[Samples]:
+    def _missing(self, start_s: float | None, end_s: float | None) -> int:
         jump_s = 0.0 if start_s is None or end_s is None else start_s - end_s
         hole_s = jump_s if MIN_HOLE_S < jump_s < MAX_HOLE_S else min(self._lost_s, MAX_HOLE_S)
         self._lost_s = 0.0
-        for left in range(round(hole_s * self.sample_rate), 0, -self.sample_rate):
-            yield np.zeros((min(left, self.sample_rate), self.channels), np.float32)
+        return round(hole_s * self.sample_rate)
 
     def _fit(self, samples: Samples) -> Samples:
         if samples.shape[1] == self.channels:

@@ -11,6 +11,9 @@ class Framer:
     Before the stream lie zeros or, with `repeat_first`, copies of its first sample.
     """
 
+    _held: Floats
+    _awaits_first: bool
+
     def __init__(
         self, *, frame_length: int, hop_length: int, channels: int, repeat_first: bool = False
     ) -> None:

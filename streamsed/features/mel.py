@@ -23,7 +23,8 @@ def mel_filters(*, sample_rate: int, fft_length: int, bands: int) -> Floats:
         np.interp(bins_hz, (low, peak, high), (0, 2 / (high - low), 0))
         for low, peak, high in zip(edges_hz, edges_hz[1:], edges_hz[2:], strict=False)
     ]
-    return np.stack(triangles, axis=1).astype(np.float32)
+    filters: Floats = np.stack(triangles, axis=1).astype(np.float32)
+    return filters
 
 
 def log_mel(power: Floats, filters: Floats) -> Floats:

@@ -21,6 +21,8 @@ from streamsed.features.settings import TDOA_BANDS, TDOA_WINDOW_FRAMES, FeatureS
 class Past:
     """Puts the last `length` rows of a stream, at first zeros, before each new block of rows."""
 
+    _rows: NDArray[Any] | None
+
     def __init__(self, length: int) -> None:
         self._length = length
         self.reset()
@@ -33,7 +35,7 @@ class Past:
         return joined
 
     def reset(self) -> None:
-        self._rows: NDArray[Any] | None = None
+        self._rows = None
 
 
 class BandCorrelator:

@@ -1,0 +1,79 @@
+"""Planning the replay of files and folders: what there is, where it goes, and what is done."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from streamsed.audio.folders import find_audio
+from streamsed.errors import StreamsedError
+from streamsed.model import Model
+from streamsed.options import DetectionOptions
+from streamsed.receipts import Receipts, file_hash
+from streamsed.replay import Output, Replay
+from streamsed.sinks.tables import TableFormat
+
+
+@dataclass
+class Plan:
+    replays: list[Replay] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    done_before: int = 0
+
+
+def plan_replays(paths: Sequence[Path], options: DetectionOptions, *, name: str | None) -> Plan:
+    """A replay for each file, and for each recording below each folder."""
+    plan, found = Plan(), {}
+    for path in paths:
+        if not path.is_dir():
+            found[path] = path.name
+        elif recordings := find_audio(path):
+            found |= {each: each.relative_to(path).as_posix() for each in recordings}
+        else:
+            plan.problems.append(f"{path}: no recordings in this folder")
+    uses = Counter(found.values())
+    for path, short in found.items():
+        source = name or (short if uses[short] == 1 else str(path))
+        plan.replays.append(Replay(path, short, source, options))
+    return plan
+
+
+def with_outputs(
+    plan: Plan,
+    folder: Path,
+    form: TableFormat,
+    model: Model,
+    *,
+    overwrite: bool,
+    always: Sequence[Path],
+) -> Plan:
+    """Gives each replay its table, and leaves out those whose table is up to date.
+
+    Recordings in `always` are replayed in any case. A file that streamsed did not write, or that
+    was changed since, is replaced only with `overwrite`: it may be somebody's own labels.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise StreamsedError(f"{folder}: the output folder is a file")
+    receipts, owners = Receipts(folder), dict[str, Path]()
+    shared = (version("streamsed"), file_hash(model.path), form.value)
+    result, named = Plan(problems=list(plan.problems)), set(always)
+    for each in plan.replays:
+        path = folder / Path(each.name).with_suffix(form.suffix)
+        # Without case, since the folder may be on, or copied to, a disk that ignores it.
+        if (owner := owners.setdefault(str(path).casefold(), each.path)) != each.path:
+            raise StreamsedError(f"{owner} and {each.path} would both be written to {path}")
+        stat = each.path.stat() if each.path.exists() else None
+        state = stat and (stat.st_size, stat.st_mtime_ns)
+        text = ascii((*shared, each.options.model_dump_json(), each.name, state))
+        recipe, before = hashlib.sha256(text.encode()).hexdigest(), receipts.recipe_of(path)
+        if before == recipe and not overwrite and each.path not in named:
+            result.done_before += 1
+        elif before is None and path.exists() and not overwrite:
+            result.problems.append(
+                f"{path} exists and is not as streamsed wrote it; --overwrite replaces it"
+            )
+        else:
+            result.replays.append(replace(each, output=Output(folder, path, form, recipe)))
+    return result

@@ -1,0 +1,106 @@
+"""A process that owns one PortAudio input and writes what it hears to a pipe.
+
+PortAudio hangs in `close` when a sound server freezes, can abort when one dies, and sees a device
+that was plugged in again only after a restart, which would cut off every other input. In a process
+of its own, all of that costs a kill and a new start. This module loads no numpy, to start quickly.
+
+The output is one line of JSON, with the format or an error, and then a `HEADER` and float32
+samples for each block.
+"""
+
+import json
+import os
+import signal
+import struct
+import sys
+import threading
+import time
+from typing import Any, BinaryIO, NamedTuple
+
+from streamsed.audio.devices import Device, find_input, list_inputs, portaudio
+from streamsed.audio.ring import RingBuffer
+from streamsed.errors import StreamsedError, Unavailable
+
+HEADER = struct.Struct("=dq")  # when the block arrived, and the samples lost before it
+RING_S = 10
+
+
+class Request(NamedTuple):
+    device: str | None
+    whole_name: bool
+    sample_rate: int | None  # tried first; None for the device's own
+    channels: int | None  # None for two, or one if that is all there is
+    block_s: float
+
+
+def capture(request: Request, pipe: BinaryIO) -> None:
+    try:
+        device = find_input(list_inputs(), request.device, whole_name=request.whole_name)
+        _stream, ring, form = _open(device, request)
+    except StreamsedError as error:
+        form = {"error": str(error), "may_come": isinstance(error, Unavailable)}
+    pipe.write(json.dumps(form).encode() + b"\n")
+    pipe.flush()
+    if "error" not in form:
+        while block := ring.read():
+            pipe.write(HEADER.pack(block.arrived, block.lost) + block.data)
+            pipe.flush()
+
+
+def _open(device: Device, request: Request) -> tuple[Any, RingBuffer, dict[str, Any]]:
+    if request.channels and request.channels > device.channels:
+        raise StreamsedError(
+            f"{device.name!r} has no channel {request.channels}, only {device.channels}"
+        )
+    counts = [request.channels] if request.channels else [min(2, device.channels), 1]
+    rates = [request.sample_rate or device.sample_rate, device.sample_rate, 48_000, 44_100]
+    for channels in dict.fromkeys(counts):
+        for rate in dict.fromkeys(rates):
+            try:
+                return _start(device, rate, channels, round(request.block_s * rate))
+            except portaudio().PortAudioError as error:
+                cause = error.args[0]
+    raise Unavailable(f"can't open {device.name!r}: {cause}")
+
+
+def _start(
+    device: Device, rate: int, channels: int, length: int
+) -> tuple[Any, RingBuffer, dict[str, Any]]:
+    ring = RingBuffer(
+        slots=RING_S * rate // length,
+        block_length=length,
+        block_bytes=4 * channels * length,
+        sample_rate=rate,
+    )
+
+    def copy(data: bytes, frames: int, times: object, status: Any) -> None:
+        ring.write(data, time.monotonic(), overflowed=status.input_overflow)
+
+    stream = portaudio().RawInputStream(
+        device=device.number,
+        samplerate=rate,
+        channels=channels,
+        dtype="float32",
+        blocksize=length,
+        callback=copy,
+        finished_callback=ring.close,
+    )
+    stream.start()
+    form = {"name": device.name, "sample_rate": rate, "channels": channels, "length": length}
+    return stream, ring, form
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    # Ctrl-C reaches both processes; the parent must not take it for a lost source.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # audio libraries print
+    capture(Request(*json.loads(sys.argv[1])), output)
+    os._exit(0)

@@ -1,0 +1,62 @@
+"""A sound card's input, read from a capture process."""
+
+import json
+import select
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from streamsed.audio import capture
+from streamsed.audio.devices import lasting_name
+from streamsed.audio.source import Chunk, Format
+from streamsed.errors import StreamsedError, Unavailable
+
+OPEN_TIMEOUT_S = 10.0
+
+
+class Microphone:
+    """`device` is a number or part of a name. Once opened, it is found again by its name.
+
+    The device is asked for `sample_rate` first, and for channels up to `channels`.
+    """
+
+    comes_back = True
+
+    def __init__(
+        self, device: str | None, *, sample_rate: int | None, channels: int | None, block_s: float
+    ) -> None:
+        self.name = lasting_name(device or "default")
+        self._request = capture.Request(device, False, sample_rate, channels, block_s)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def connect(self) -> Iterator[Format | Chunk]:
+        command = [sys.executable, "-P", "-m", capture.__name__, json.dumps(self._request)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
+            self._process = child
+            assert child.stdout is not None
+            try:
+                yield from self._read(child.stdout)
+            finally:
+                child.kill()
+
+    def hang_up(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+
+    def _read(self, pipe: IO[bytes]) -> Iterator[Format | Chunk]:
+        if not select.select([pipe], [], [], OPEN_TIMEOUT_S)[0] or not (line := pipe.readline()):
+            raise Unavailable("the sound system does not answer")
+        form = json.loads(line)
+        if "error" in form:
+            raise (Unavailable if form["may_come"] else StreamsedError)(form["error"])
+        self.name = lasting_name(form["name"])
+        self._request = self._request._replace(device=form["name"], whole_name=True)
+        yield Format(form["sample_rate"], form["channels"])
+        size = capture.HEADER.size + 4 * form["length"] * form["channels"]
+        while len(record := pipe.read(size)) == size:
+            samples = np.frombuffer(record, np.float32, offset=capture.HEADER.size)
+            yield Chunk(samples.reshape(-1, form["channels"]), *capture.HEADER.unpack_from(record))

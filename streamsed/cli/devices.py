@@ -1,0 +1,66 @@
+"""`streamsed devices`."""
+
+import threading
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Option
+
+from streamsed.audio.devices import Device, list_inputs
+from streamsed.cli.signals import stop_on_signals
+from streamsed.errors import StreamsedError
+from streamsed.text import printable
+
+
+def devices(
+    levels: Annotated[
+        bool, Option("--levels", help="Show each input's level, until Ctrl-C. Piped: for 2 s.")
+    ] = False,
+) -> None:
+    """List the audio inputs."""
+    if not (inputs := list_inputs()):
+        print("No audio inputs were found.")
+    elif levels:
+        _show_levels(inputs)
+    else:
+        for each in inputs:
+            form = f"{each.channels} channels, {each.sample_rate} Hz"
+            print(f"{_caption(each)}  ({form}{', default' * each.is_default})")
+
+
+def _caption(device: Device) -> str:
+    return f"{device.number:>3}  {printable(device.name)}"
+
+
+def _show_levels(inputs: Sequence[Device]) -> None:
+    from rich.live import Live
+    from rich.table import Table
+    from rich.text import Text
+
+    from streamsed.audio.microphone import Microphone
+    from streamsed.audio.source import Chunk
+    from streamsed.sinks.dashboard import REFRESH_S, channel_levels, level_bar
+
+    stop = stop_on_signals(forced_status=0)
+    meters = dict.fromkeys(inputs, Text("opening"))
+
+    def measure(device: Device) -> None:
+        source = Microphone(str(device.number), sample_rate=None, channels=None, block_s=REFRESH_S)
+        try:
+            for item in source.connect():
+                if isinstance(item, Chunk):
+                    meters[device] = level_bar(max(channel_levels(item.samples)))
+            meters[device] = Text("stopped")
+        except StreamsedError as error:
+            meters[device] = Text(printable(str(error)))
+
+    def table() -> Table:
+        rows = Table.grid(padding=(0, 2))
+        for device, meter in meters.items():
+            rows.add_row(Text(_caption(device)), meter)
+        return rows
+
+    for device in inputs:
+        threading.Thread(target=measure, args=(device,), daemon=True).start()
+    with Live(get_renderable=table, refresh_per_second=1 / REFRESH_S) as view:
+        stop.wait(None if view.console.is_terminal else 2)

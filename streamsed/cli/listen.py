@@ -1,0 +1,34 @@
+"""`streamsed listen`."""
+
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamsed.events import DEFAULT_ENDPOINT
+from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.subscriber import subscribe
+
+
+def listen(
+    labels: Annotated[
+        list[str] | None, Argument(metavar="[LABEL...]", help="Only these labels' events.")
+    ] = None,
+    connect: Annotated[str, Option(metavar="ENDPOINT", help="The publisher.")] = DEFAULT_ENDPOINT,
+    timeout: Annotated[
+        float | None,
+        Option(min=0, max=1e6, metavar="S", help="End after this long without a message."),
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print every message as a line of JSON.")] = False,
+) -> None:
+    """Print the events that a detector publishes, until Ctrl-C."""
+    lines = JsonLines() if json else PlainLines(show_source=True)
+    typed = [part for word in labels or () for part in (word, *word.split(","))]
+    spellings = {each for word in typed for each in (word, word.lower().replace(" ", "_"))}
+    with subscribe(spellings, connect=connect, timeout=timeout) as messages:
+        if sys.stderr.isatty():
+            print(f"Waiting for events from {connect}", file=sys.stderr)
+        with suppress(KeyboardInterrupt):
+            for message in messages:
+                lines.send(message)

@@ -1,0 +1,148 @@
+"""`streamsed live`."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Annotated
+
+from typer import Option
+
+from streamsed.audio.microphone import Microphone
+from streamsed.audio.source import Format, Source
+from streamsed.cli import shared_options as shared
+from streamsed.cli.console import StderrHandler
+from streamsed.cli.signals import stop_on_signals
+from streamsed.cli.wiring import Wiring
+from streamsed.config import SAMPLE_TYPES, Config, SourceConfig
+from streamsed.errors import StreamsedError
+from streamsed.events import Message
+from streamsed.hub import Hub, Sink
+from streamsed.live import Input, listen
+from streamsed.model import Model
+from streamsed.sinks.background import Background
+from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.stream import Observer
+
+
+def live(
+    device: shared.Device = None,
+    input: Annotated[
+        str | None, Option(metavar="URL|-", help="An RTSP or HTTP stream, or - for standard input.")
+    ] = None,
+    rate: Annotated[int | None, Option(metavar="HZ", help="For raw PCM: its sample rate.")] = None,
+    input_channels: Annotated[
+        int | None, Option(metavar="N", help="For raw PCM: how many channels it has.")
+    ] = None,
+    sample_format: Annotated[
+        str | None, Option(metavar="s16le|s32le|f32le", help="For raw PCM. Default: s16le")
+    ] = None,
+    wait_device: Annotated[
+        bool, Option("--wait-device", help="Wait for a source that is absent at the start.")
+    ] = False,
+    model: shared.ModelFile = None,
+    labels: shared.Labels = None,
+    threshold: shared.Threshold = None,
+    hold: shared.Hold = None,
+    channels: shared.Channels = None,
+    spacing: shared.Spacing = None,
+    name: shared.Name = None,
+    publish: shared.Publish = None,
+    no_publish: shared.NoPublish = False,
+    wait_subscribers: shared.WaitSubscribers = None,
+    mqtt: shared.Mqtt = None,
+    log: shared.Log = None,
+    clips: shared.Clips = None,
+    clips_max_mb: shared.ClipsMaxMb = None,
+    config: shared.ConfigFile = None,
+    json: shared.Json = False,
+) -> None:
+    """Detect sounds from a microphone, a stream or standard input, until Ctrl-C."""
+    given = shared.overrides(locals()) | {
+        "device": device,
+        "input": input,
+        "rate": rate,
+        "input_channels": input_channels,
+        "sample_format": sample_format,
+        "wait_device": wait_device or None,
+    }
+    stop = stop_on_signals(forced_status=0)
+    settings = Config.load(config, given)
+    network = Model.load(settings.model)
+    sources = [_source(each, network) for each in settings.source]
+    with ExitStack() as stack:
+        _warn_without_waiting(stack)
+        wiring = Wiring(settings, network, stack, live=True, stop=stop)
+        lines = JsonLines() if json else PlainLines(show_source=len(sources) > 1)
+        dashboard = None
+        if sys.stdout.isatty() and not json:
+            from rich.live import Live
+
+            from streamsed.sinks.dashboard import REFRESH_S, Dashboard
+
+            wiring.sinks.append(dashboard := Dashboard())
+            redirect = sys.stderr.isatty()
+            view = Live(
+                dashboard,
+                refresh_per_second=1 / REFRESH_S,
+                transient=True,
+                redirect_stderr=redirect,
+            )
+            stack.enter_context(view)
+        wiring.add(_UntilPipeCloses(lines, stop), name="standard output")
+
+        def observers(source: str) -> Sequence[Observer]:
+            return wiring.observers(source) + ([dashboard.panel(source)] if dashboard else [])
+
+        inputs = [
+            Input(source, each, each.name, observers)
+            for source, each in zip(sources, settings.source, strict=True)
+        ]
+        wait = settings.wait_device or len(inputs) > 1
+        listen(inputs, network, Hub(wiring.sinks, mode="live"), wait=wait, stop=stop)
+
+
+def _source(config: SourceConfig, model: Model) -> Source:
+    if config.input is None:
+        return Microphone(
+            config.device,
+            sample_rate=model.info.features.sample_rate,
+            channels=max(config.channels) if config.channels else None,
+            block_s=model.info.step_s,
+        )
+    from streamsed.audio.streams import NetworkStream, StandardInput
+
+    if not config.is_stdin:
+        return NetworkStream(config.input.get_secret_value(), verify_tls=config.verify_tls)
+    if os.isatty(0):
+        raise StreamsedError("standard input is a terminal; pipe audio into it")
+    if config.rate is None or config.input_channels is None:
+        return StandardInput()
+    raw = Format(config.rate, config.input_channels)
+    return StandardInput(raw, SAMPLE_TYPES[config.sample_format or "s16le"])
+
+
+def _warn_without_waiting(stack: ExitStack) -> None:
+    """Standard error can stall like any other sink."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, StderrHandler):
+            slow = Background(handler.write, name="standard error", capacity=1000)
+            stack.enter_context(closing(slow))
+            stack.callback(setattr, handler, "write", handler.write)
+            handler.write = slow.send
+
+
+class _UntilPipeCloses:
+    """Ends the run when its reader has gone, as in `streamsed live | head`."""
+
+    def __init__(self, sink: Sink, stop: threading.Event) -> None:
+        self._sink, self._stop = sink, stop
+
+    def send(self, message: Message) -> None:
+        try:
+            self._sink.send(message)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            self._stop.set()

@@ -1,0 +1,86 @@
+"""The `streamsed` command: finds the subcommand, and turns bad input into one line."""
+
+import logging
+import os
+import sys
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from streamsed.cli.console import StderrHandler
+from streamsed.errors import StreamsedError, one_line
+from streamsed.extras import needs_extra
+
+# Only the command that runs is imported: some need torch, and `live` has to start quickly.
+COMMANDS = {
+    "demo": ("streamsed", "Run a generated stereo scene through the detector."),
+    "devices": ("streamsed", "List the audio inputs."),
+    "info": ("streamsed", "Show a model's labels, features and delays."),
+    "live": ("streamsed", "Detect sounds from a microphone, a stream or standard input."),
+    "replay": ("streamsed", "Detect sounds in files and folders."),
+    "listen": ("streamsed", "Print the events that a detector publishes."),
+    "record": ("streamsed", "Record examples for `train` from the microphone."),
+    "train": ("offline", "Train a model on your own recordings."),
+    "evaluate": ("offline", "Score a model on labelled recordings."),
+    "experiment": ("offline", "Run a cross-validated experiment and print its tables."),
+    "bits": ("offline", "Classifiers on the bits of a waveform."),
+}
+
+
+def main() -> None:
+    log = logging.getLogger()
+    log.addHandler(StderrHandler())
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    name = next(iter(sys.argv[1:]), "")
+    try:
+        is_offline = name in COMMANDS and COMMANDS[name][0] == "offline"
+        if not is_offline:
+            # BLAS threads would only spin on matrices this small.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        with needs_extra("train", f"`streamsed {name}`") if is_offline else nullcontext():
+            status = _app(name)(sys.argv[1:] or ["--help"], "streamsed", standalone_mode=False)
+    except typer.TyperException as error:
+        log.error("%s", " ".join(error.format_message().split()))
+        status = 2
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except (StreamsedError, OSError) as error:
+        log.error("%s", one_line(error))
+        status = 1
+    sys.exit(status)
+
+
+def _app(chosen: str) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name, (package, summary) in COMMANDS.items():
+        if name != chosen:
+            app.command(name, help=summary)(lambda: None)
+        elif hasattr(module := import_module(f"{package}.cli.{name}"), "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(getattr(module, name))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"streamsed {version('streamsed')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Which sounds start and stop, and where they come from."""

@@ -1,0 +1,37 @@
+"""From stream time to UTC."""
+
+import math
+import time
+from datetime import UTC, datetime
+
+WINDOW_S = 5.0
+
+
+class StreamClock:
+    """Follows a sound card's drift, which comes to seconds a day.
+
+    Audio can arrive late but never early, so the smallest recent lag is the true one.
+    """
+
+    _recent: float
+    _window_end_s: float
+
+    def __init__(self) -> None:
+        self.restart(0.0, time.monotonic())
+
+    def observe(self, stream_s: float, arrived: float) -> None:
+        """The sample at `stream_s` came at `arrived`, on the monotonic clock."""
+        if stream_s >= self._window_end_s:
+            self._earlier, self._recent = self._recent, math.inf
+            self._window_end_s = stream_s + WINDOW_S
+        self._recent = min(self._recent, arrived - stream_s)
+
+    def restart(self, stream_s: float, arrived: float) -> None:
+        self._earlier = self._recent = arrived - stream_s
+        self._window_end_s = stream_s + WINDOW_S
+
+    def utc(self, stream_s: float) -> str:
+        # Read anew each time, so that a system clock that is set later is followed.
+        age_s = time.monotonic() - stream_s - min(self._earlier, self._recent)
+        moment = datetime.fromtimestamp(time.time() - age_s, UTC)
+        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,143 @@
+"""The config file of `live` and `replay`, and how command-line options go over it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from streamsed.errors import StreamsedError, suggestion
+from streamsed.options import DetectionOptions
+from streamsed.settings import Settings
+
+MAX_SOURCES = 1000
+SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
+
+
+class SourceConfig(DetectionOptions):
+    name: str | None = Field(None, min_length=1)
+    device: str | None = Field(None, coerce_numbers_to_str=True)
+    input: SecretStr | None = None
+    verify_tls: bool = True
+    rate: int | None = None
+    input_channels: int | None = None
+    sample_format: Literal["s16le", "s32le", "f32le"] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_source(self) -> Self:
+        if self.device is not None and self.input is not None:
+            raise ValueError("give a device or an input, not both")
+        if (self.rate, self.input_channels, self.sample_format) != (None, None, None):
+            if not self.is_stdin:
+                raise ValueError("rate, input channels and sample format are only for the input -")
+            if self.rate is None or self.input_channels is None:
+                raise ValueError("raw PCM needs both --rate and --input-channels")
+        return self
+
+    @property
+    def is_stdin(self) -> bool:
+        return self.input is not None and self.input.get_secret_value() == "-"
+
+
+class MqttConfig(Settings):
+    url: SecretStr
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: Path | None = None
+    prefix: str = Field("streamsed", pattern=r"^[^#+$\x00-\x1f]+$")
+    discovery_prefix: str = Field("homeassistant", pattern=r"^[^#+$\x00-\x1f]*$")
+
+
+class Config(DetectionOptions):
+    """The detection options at the top hold for each source that does not set its own."""
+
+    model: Path | None = None
+    publish: str | bool = True
+    wait_subscribers: int = Field(0, ge=0)
+    wait_device: bool = False
+    log: Path | None = None
+    clips: Path | None = None
+    clips_max_mb: float = Field(1000, gt=0)
+    mqtt: MqttConfig | None = None
+    source: tuple[SourceConfig, ...] = Field((), max_length=MAX_SOURCES)
+
+    @field_validator("mqtt", mode="before")
+    @classmethod
+    def _url_alone(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _one_table(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _sources_differ(self) -> Self:
+        names = [each.name for each in self.source]
+        if len(names) > 1 and (None in names or len(set(names)) < len(names)):
+            raise ValueError("each [[source]] needs a name of its own")
+        if sum(each.is_stdin for each in self.source) > 1:
+            raise ValueError("only one [[source]] can read standard input")
+        return self
+
+    @classmethod
+    def load(cls, path: Path | None, overrides: Mapping[str, Any]) -> Self:
+        """The file's settings, if there is one, under `overrides`.
+
+        An override of None is none. Paths in the file start from its folder. The result has at
+        least one source, and each has its whole options.
+        """
+        given = {key: value for key, value in overrides.items() if value is not None}
+        values = _set_values(cls.read(path)) if path else {}
+        if path:
+            for table in (values, values.get("mqtt", {})):
+                for key in table.keys() & {"model", "log", "clips", "ca_file"}:
+                    table[key] = path.parent / table[key].expanduser()
+        if "mqtt" in given:
+            values["mqtt"] = values.get("mqtt", {}) | {"url": given.pop("mqtt")}
+        for_sources = {key: given.pop(key) for key in given.keys() & SourceConfig.model_fields}
+        shared = {key: values[key] for key in values.keys() & DetectionOptions.model_fields}
+        sources = [
+            SourceConfig.checked(_over(_over(shared, own), for_sources))
+            for own in _chosen(list(values.get("source", ())), for_sources)
+        ]
+        return cls.checked(values | given | {"source": sources})
+
+    @classmethod
+    def load_for_replay(cls, path: Path | None, overrides: Mapping[str, Any]) -> Self:
+        """With one source, and without the file's broker, log and clips: an old recording must
+        not pass for the present in a home's automations or records."""
+        config = cls.load(path, overrides)
+        if len(config.source) > 1:
+            names = ", ".join(str(each.name) for each in config.source)
+            raise StreamsedError(f"choose whose settings to replay with: --name, one of {names}")
+        unset = {key: None for key in ("mqtt", "log", "clips") if overrides.get(key) is None}
+        return config.model_copy(update=unset)
+
+
+def _set_values(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(exclude_unset=True)
+
+
+def _chosen(sources: list[dict[str, Any]], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The file's sources that the command line leaves in force."""
+    names_its_own = "device" in given or "input" in given
+    if len(sources) > 1 and (names_its_own or "name" in given):
+        names = [each["name"] for each in sources]
+        sources = [each for each in sources if each["name"] == given.get("name")]
+        if not sources and not names_its_own:
+            name = given["name"]
+            raise StreamsedError(f"the config has no source {name!r}{suggestion(name, names)}")
+    if names_its_own:
+        kept = DetectionOptions.model_fields.keys() | {"name", "verify_tls"}
+        sources = [{key: each[key] for key in each.keys() & kept} for each in sources]
+    return sources or [{}]
+
+
+def _over(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Values by label add to those underneath, unless they set one for all labels."""
+    merged = {**under, **over}
+    for key in ("threshold", "hold"):
+        if key in under and key in over and "*" not in over[key]:
+            merged[key] = under[key] | over[key]
+    return merged

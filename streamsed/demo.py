@@ -1,0 +1,69 @@
+"""A generated stereo scene: a doorbell, then a smoke alarm, and a siren that overlaps it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsed.arrays import Samples
+from streamsed.direction import SPEED_OF_SOUND_M_S
+
+SAMPLE_RATE, DURATION_S, SPACING_M = 16_000, 14, 0.2
+Wave = NDArray[np.float64]
+
+
+class Sound(NamedTuple):
+    label: str
+    onset_s: float
+    duration_s: float
+    azimuth_deg: float
+
+
+SOUNDS = (
+    Sound("doorbell", 1.0, 2.0, -45),
+    Sound("smoke_alarm", 4.5, 3.5, 30),
+    Sound("siren", 7.5, 4.5, -15),
+)
+
+
+def scene() -> Samples:
+    length = DURATION_S * SAMPLE_RATE
+    mix = np.random.default_rng(0).normal(0, 1e-4, (length, 2))
+    for sound in SOUNDS:
+        time = np.arange(length) / SAMPLE_RATE - sound.onset_s
+        wave = _VOICES[sound.label](time) * _gate(time, sound.duration_s)
+        delay_s = SPACING_M * np.sin(np.radians(sound.azimuth_deg)) / SPEED_OF_SOUND_M_S
+        shift = np.exp(-2j * np.pi * np.fft.rfftfreq(length, 1 / SAMPLE_RATE) * delay_s)
+        mix += 0.1 * np.stack([np.fft.irfft(np.fft.rfft(wave) * shift), wave], axis=1)
+    return mix.astype(np.float32)
+
+
+def _gate(time: Wave, duration_s: float) -> Wave:
+    return np.clip(np.minimum(time, duration_s - time) / 0.004, 0, 1)
+
+
+def _doorbell(time: Wave) -> Wave:
+    """Two struck bars, a major third apart."""
+    wave = np.zeros_like(time)
+    for struck_s, hz in ((0, 740), (0.5, 587)):
+        since = np.maximum(time - struck_s, 0)
+        for ratio, level in ((1, 1), (2.76, 0.4), (5.4, 0.2)):
+            wave += (
+                level * np.sin(2 * np.pi * hz * ratio * since) * np.exp(-1.6 * since * ratio**0.4)
+            )
+    return wave
+
+
+def _smoke_alarm(time: Wave) -> Wave:
+    """A piezo sounder, half a second on and half a second off."""
+    phase = 2 * np.pi * 3150 * time
+    return (np.sin(phase) + 0.15 * np.sin(2 * phase)) * _gate(time % 1, 0.5)
+
+
+def _siren(time: Wave) -> Wave:
+    phase = 2 * np.pi * np.cumsum(1050 - 350 * np.cos(2 * np.pi * time / 3)) / SAMPLE_RATE
+    wave: Wave = np.sum([np.sin(k * phase) / k**1.5 for k in range(1, 6)], axis=0)
+    return wave
+
+
+_VOICES = {"doorbell": _doorbell, "smoke_alarm": _smoke_alarm, "siren": _siren}

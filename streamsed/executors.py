@@ -1,0 +1,74 @@
+"""Where independent jobs run: in this process, on its cores, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from streamsed.errors import StreamsedError
+from streamsed.extras import needs_extra
+
+CONNECT_TIMEOUT_S = 10
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def open_executor(
+    jobs: int, scheduler: str | None = None, *, initializer: Callable[[], None] | None = None
+) -> Iterator[Executor]:
+    """`initializer` is run by each local worker process."""
+    if scheduler is not None:
+        with _cluster(scheduler) as executor:
+            yield executor
+    elif jobs == 1:
+        yield _InProcess()
+    else:
+        # A forked child would inherit thread pools, sockets and a CUDA context, all broken.
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(jobs, context, _start_worker, (initializer,)) as pool:
+            try:
+                yield pool
+            except BaseException:
+                for worker in multiprocessing.active_children():
+                    worker.terminate()
+                raise
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    with needs_extra("dask", "--scheduler"):
+        from distributed import Client
+    try:
+        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError):
+        raise StreamsedError(f"no Dask scheduler answers at {address}") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _start_worker(initializer: Callable[[], None] | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if initializer is not None:
+        initializer()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+class _InProcess(Executor):
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future

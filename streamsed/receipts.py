@@ -1,0 +1,52 @@
+"""Telling the files that streamsed wrote from those that a user made or changed."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from streamsed.files import atomic_path
+
+FOLDER_NAME = ".streamsed"
+
+
+class Receipts:
+    """Keeps each written file's hash below `folder`, in a hidden copy of its tree."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._hidden = folder, folder / FOLDER_NAME
+
+    def write(self, path: Path, *, content: Path, recipe: str = "") -> None:
+        """Records that `path` is about to get the bytes of `content`, made by `recipe`.
+
+        The file that is there now stays on record, in case the replacement never happens.
+        """
+        recipes = {}
+        if (present := self.recipe_of(path)) is not None:
+            recipes[file_hash(path)] = present
+        recipes[file_hash(content)] = recipe
+        with atomic_path(self._receipt(path)) as partial:
+            partial.write_text(json.dumps(recipes))
+
+    def recipe_of(self, path: Path) -> str | None:
+        """What `path` was made by, or None unless it is there just as it was written."""
+        try:
+            recipe: str = json.loads(self._receipt(path).read_bytes())[file_hash(path)]
+        except (FileNotFoundError, IsADirectoryError, KeyError, ValueError):
+            return None
+        return recipe
+
+    def forget(self, path: Path) -> None:
+        self._receipt(path).unlink(missing_ok=True)
+
+    def paths(self, suffix: str) -> list[Path]:
+        """The files with this suffix that have a receipt, whether or not they are still there."""
+        receipts = self._hidden.rglob(f"*{suffix}.receipt")
+        return [self._folder / each.relative_to(self._hidden).with_suffix("") for each in receipts]
+
+    def _receipt(self, path: Path) -> Path:
+        return self._hidden / f"{path.relative_to(self._folder)}.receipt"
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,92 @@
+"""Running one recording through the detector."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from streamsed.audio.decoder import Decoder
+from streamsed.batching import run_alone
+from streamsed.errors import StreamsedError
+from streamsed.files import atomic_path
+from streamsed.hub import Sink
+from streamsed.model import Model
+from streamsed.options import DetectionOptions
+from streamsed.receipts import Receipts
+from streamsed.sinks.tables import Table, TableFormat
+from streamsed.stream import Observer, Stream
+
+
+class Interrupted(Exception):
+    """The replay was told to stop, so its table is not written."""
+
+
+class Output(NamedTuple):
+    folder: Path
+    path: Path
+    form: TableFormat
+    recipe: str  # stands for all that the table depends on
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`name` is the recording's in a table, and `source` its name in messages."""
+
+    path: Path
+    name: str
+    source: str
+    options: DetectionOptions
+    output: Output | None = None
+
+    def below(self, folder: Path) -> "Replay":
+        """With its relative paths starting from `folder`, for a worker that runs elsewhere."""
+        output = self.output and self.output._replace(
+            folder=folder / self.output.folder, path=folder / self.output.path
+        )
+        return replace(self, path=folder / self.path, output=output)
+
+    def run(
+        self,
+        model: Model,
+        sink: Sink,
+        *,
+        stop: threading.Event,
+        realtime: bool = False,
+        observers: Sequence[Observer] = (),
+        on_progress: Callable[[float], None] = lambda fraction: None,
+    ) -> None:
+        with Decoder(self.path) as decoder, ExitStack() as outputs:
+            if self.output:
+                partial = outputs.enter_context(atomic_path(self.output.path))
+                file = outputs.enter_context(partial.open("w", encoding="utf-8", newline=""))
+                table = Table(file, self.output.form, recording=self.name)
+                observers = [*observers, table]
+            stream = Stream(self.source, model, self.options, sink, observers=observers)
+            try:
+                stream.open(decoder.sample_rate, decoder.channels)
+                began = time.monotonic()
+                for block in decoder.blocks(model.info.step_s if realtime else 1.0):
+                    end_s = stream.time + len(block) / decoder.sample_rate
+                    if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
+                        raise Interrupted
+                    run_alone(model, stream.work_on(block))
+                    on_progress(min(1, end_s / (decoder.duration_s or float("inf"))))
+            except (StreamsedError, Interrupted) as error:
+                if stream.state is not None:
+                    stream.stop("shutdown" if stop.is_set() else "source_lost")
+                if isinstance(error, Interrupted):
+                    raise
+                raise StreamsedError(f"{self.path}: {error}") from None
+            except OSError:
+                stream.observers = ()
+                stream.stop("shutdown")
+                raise
+            stream.stop("end_of_input")
+            if self.output:
+                table.finish()
+                file.close()
+                receipts = Receipts(self.output.folder)
+                receipts.write(self.output.path, content=partial, recipe=self.output.recipe)

@@ -1,0 +1,144 @@
+"""Saving each event's audio in class folders, where `streamsed train` can read it."""
+
+import io
+import os
+from collections import deque
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from streamsed.arrays import Samples
+from streamsed.detector import MAX_BRIDGED_GAP_S, Detector
+from streamsed.events import Event
+from streamsed.files import atomic_path
+from streamsed.receipts import Receipts
+from streamsed.sinks.background import Background
+from streamsed.sinks.tables import audacity_line
+from streamsed.text import file_name, slug
+
+PRE_ROLL_S, POST_ROLL_S, MAX_EVENT_S = 3.0, 1.0, 20.0
+MAX_WAITING_CLIPS = 32
+
+
+class Clip(NamedTuple):
+    stem: str
+    label: str
+    samples: NDArray[np.int16]
+    sample_rate: int
+    onset_s: float
+    offset_s: float
+
+
+class ClipFolder:
+    """Stays under `max_bytes` by deleting its oldest clips, if nobody has moved or changed them."""
+
+    def __init__(self, folder: Path, *, max_bytes: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._max_bytes = folder, max_bytes
+        self._receipts = Receipts(folder)
+        found = []
+        for path in self._receipts.paths(".wav"):
+            if path.exists():
+                found.append((path.stat().st_mtime_ns, str(path), _size(path)))
+            else:
+                self._forget(path)
+        self._kept = deque((path, size) for _, path, size in sorted(found))
+        self._bytes = sum(size for _, size in self._kept)
+
+    def send(self, clip: Clip) -> None:
+        sound = io.BytesIO()
+        soundfile.write(sound, clip.samples, clip.sample_rate, "PCM_16", format="WAV")
+        labels = audacity_line(clip.onset_s, clip.offset_s, clip.label).encode()
+        size = sound.tell() + len(labels)
+        if size > self._max_bytes:
+            raise OSError(f"a clip of {size / 1e6:.1f} MB is over the folder's limit")
+        while self._bytes + size > self._max_bytes:
+            self._drop_oldest()
+        path = self._folder / file_name(clip.label) / f"{clip.stem}.wav"
+        try:
+            self._write(path.with_suffix(".txt"), labels)
+            self._write(path, sound.getvalue())
+        except OSError:
+            path.with_suffix(".txt").unlink(missing_ok=True)
+            self._forget(path)
+            raise
+        self._kept.append((str(path), size))
+        self._bytes += size
+
+    def _write(self, path: Path, content: bytes) -> None:
+        with atomic_path(path) as partial:
+            partial.write_bytes(content)
+            self._receipts.write(path, content=partial)
+
+    def _drop_oldest(self) -> None:
+        name, size = self._kept.popleft()
+        self._bytes -= size
+        pair = [Path(name), Path(name).with_suffix(".txt")]
+        if all(self._receipts.recipe_of(each) is not None for each in pair if each.exists()):
+            for each in pair:
+                each.unlink(missing_ok=True)
+        self._forget(pair[0])
+
+    def _forget(self, path: Path) -> None:
+        self._receipts.forget(path)
+        self._receipts.forget(path.with_suffix(".txt"))
+
+
+def _size(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path, path.with_suffix(".txt")) if each.exists())
+
+
+class ClipCutter:
+    """Keeps one stream's last seconds, and cuts a clip when an event ends or has gone on long."""
+
+    def __init__(self, source: str, out: ClipFolder | Background[Clip], *, live: bool) -> None:
+        self._source, self._out, self._live = slug(source), out, live
+        self._blocks: deque[NDArray[np.int16]] = deque()
+        self._held = self._end = 0
+        self._detector: Detector | None = None
+        self._open: dict[int, Event] = {}
+
+    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
+        if len(audio):
+            self._keep(detector, audio)
+        for event in events:
+            if event.state == "on":
+                self._open[event.id] = event
+            elif on := self._open.pop(event.id, None):
+                self._cut(detector, on, event.time)
+        for on in [each for each in self._open.values() if detector.time - each.time > MAX_EVENT_S]:
+            self._cut(detector, self._open.pop(on.id), detector.time)
+        limit = (PRE_ROLL_S + MAX_EVENT_S) * detector.sample_rate
+        while self._blocks and self._held - len(self._blocks[0]) >= limit:
+            self._held -= len(self._blocks.popleft())
+
+    def _keep(self, detector: Detector, audio: Samples) -> None:
+        end = round(detector.time * detector.sample_rate)
+        missing = end - len(audio) - self._end
+        if detector is not self._detector or missing > MAX_BRIDGED_GAP_S * detector.sample_rate:
+            self._blocks.clear()
+            self._held = missing = 0
+        scaled = np.clip(np.rint(audio * 32768), -32768, 32767).astype(np.int16)
+        self._blocks.append(np.pad(scaled, ((missing, 0), (0, 0))) if missing else scaled)
+        self._held += len(self._blocks[-1])
+        self._detector, self._end = detector, end
+
+    def _cut(self, detector: Detector, on: Event, offset_s: float) -> None:
+        rate, first = detector.sample_rate, self._end - self._held
+        start = max(first, round((on.time - PRE_ROLL_S) * rate))
+        stop = min(self._end, round((offset_s + POST_ROLL_S) * rate))
+        span = (max(0, on.time - start / rate), min(offset_s, stop / rate) - start / rate)
+        if span[1] <= span[0]:
+            return
+        samples = np.concatenate(self._blocks)[start - first : stop - first].copy()
+        if self._live:
+            began = datetime.now(UTC) - timedelta(seconds=detector.time - on.time)
+            stem = f"{began:%Y%m%dT%H%M%SZ}_{self._source}"
+        else:
+            stem = f"{self._source}_{on.time:09.2f}s"
+        # The random end keeps it from replacing another clip, also when a user moves it.
+        self._out.send(Clip(f"{stem}_{os.urandom(3).hex()}", on.label, samples, rate, *span))

@@ -1,0 +1,104 @@
+"""A picture of a recording: its spectrogram, its events and their directions."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from streamsed.arrays import Floats, Samples
+from streamsed.audio.resampler import Resampler
+from streamsed.detector import Detector
+from streamsed.errors import StreamsedError
+from streamsed.events import Event
+from streamsed.features.frontend import FrontEnd
+from streamsed.features.settings import FeatureSettings
+from streamsed.files import atomic_path
+from streamsed.text import printable
+
+MAX_COLUMNS = 4096
+SPECTROGRAM = FeatureSettings(mel_bands=96)
+# Where some frequencies lie on Slaney's mel scale, which has 45.25 mels at 8 kHz.
+_TICK_MELS = {"0.5": 7.5, "1": 15.0, "2": 25.08, "4": 35.16, "8": 45.25}
+
+
+class Plot:
+    """Halves the spectrogram's resolution whenever it grows too wide, so memory stays bounded."""
+
+    def __init__(self, path: Path, *, title: str) -> None:
+        if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise StreamsedError(f"{path}: a plot's name must end in .png, .svg, .pdf or the like")
+        self._path, self._title = path, title
+        self._stages: tuple[Resampler, FrontEnd] | None = None
+        self._columns = np.full((MAX_COLUMNS, SPECTROGRAM.mel_bands), -np.inf, np.float32)
+        self._frames, self._frames_per_column = 0, 1
+        self._events: list[Event] = []
+        self._duration_s = 0.0
+
+    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
+        self._events += [each for each in events if each.state == "off"]
+        self._duration_s = detector.time
+        if not len(audio):
+            return
+        if self._stages is None:
+            rate, channels = SPECTROGRAM.sample_rate, audio.shape[1]
+            resampler = Resampler(from_rate=detector.sample_rate, to_rate=rate, channels=channels)
+            self._stages = resampler, FrontEnd(SPECTROGRAM, channels=channels)
+        self._add(self._stages[1].process(self._stages[0].process(audio)))
+
+    def finish(self) -> None:
+        labels = list(
+            dict.fromkeys(e.label for e in sorted(self._events, key=lambda e: e.onset or 0))
+        )
+        placed = [each for each in self._events if each.delay_us is not None]
+        heights = [2.6, 0.4 + 0.28 * max(1, len(labels)), *([1.6] if placed else [])]
+        with rc_context({"text.parse_math": False}):
+            figure = Figure(figsize=(10, sum(heights) + 0.9), layout="constrained")
+            axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+            self._draw_spectrogram(axes[0])
+            _draw_events(axes[1], self._events, labels)
+            if placed:
+                _draw_directions(axes[2], placed, labels)
+            axes[-1].set(xlabel="time (s)", xlim=(0, self._duration_s))
+            with atomic_path(self._path) as partial:
+                figure.savefig(partial, dpi=110)
+
+    def _add(self, frames: Floats) -> None:
+        while self._frames + len(frames) > MAX_COLUMNS * self._frames_per_column:
+            halved = np.maximum(self._columns[::2], self._columns[1::2])
+            self._columns = np.concatenate([halved, np.full_like(halved, -np.inf)])
+            self._frames_per_column *= 2
+        columns = (self._frames + np.arange(len(frames))) // self._frames_per_column
+        np.maximum.at(self._columns, columns, frames)
+        self._frames += len(frames)
+
+    def _draw_spectrogram(self, axes: Axes) -> None:
+        axes.set(title=printable(self._title), ylabel="frequency (kHz)")
+        if columns := -(-self._frames // self._frames_per_column):
+            image = self._columns[:columns].T
+            end_s = columns * self._frames_per_column * SPECTROGRAM.hop_length
+            extent = (0, end_s / SPECTROGRAM.sample_rate, 0, _TICK_MELS["8"])
+            floor = float(image.max()) - 16  # 70 dB
+            axes.imshow(image, "magma", origin="lower", aspect="auto", extent=extent, vmin=floor)
+        axes.set_yticks(list(_TICK_MELS.values()), list(_TICK_MELS))
+
+
+def _draw_events(axes: Axes, events: list[Event], labels: list[str]) -> None:
+    for row, label in enumerate(labels):
+        spans = [(each.onset or 0, each.duration or 0) for each in events if each.label == label]
+        axes.broken_barh(spans, (row - 0.35, 0.7), color=colormaps["tab10"](row % 10))
+    axes.set_yticks(range(len(labels)), [printable(label) for label in labels])
+    axes.set_ylim(max(1, len(labels)) - 0.4, -0.6)
+
+
+def _draw_directions(axes: Axes, events: list[Event], labels: list[str]) -> None:
+    in_degrees = events[0].azimuth_deg is not None
+    values = [(each.azimuth_deg if in_degrees else each.delay_us) or 0 for each in events]
+    colours = [colormaps["tab10"](labels.index(each.label) % 10) for each in events]
+    starts, ends = [each.onset or 0 for each in events], [each.time for each in events]
+    axes.hlines(values, starts, ends, colours, linewidth=4)
+    limit = 95 if in_degrees else max(100, 1.2 * max(map(abs, values)))
+    axes.set(ylabel="azimuth (°)" if in_degrees else "delay (µs)", ylim=(-limit, limit))
+    axes.grid(axis="y", alpha=0.3)

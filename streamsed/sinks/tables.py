@@ -1,0 +1,73 @@
+"""A recording's events or scores as a table that other programs read."""
+
+import csv
+from enum import StrEnum
+from typing import TextIO
+
+from streamsed.arrays import Samples
+from streamsed.detector import Detector
+from streamsed.events import Event
+from streamsed.text import printable
+
+_RAVEN_HEADER = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Annotation", "Score"),
+)
+
+
+class TableFormat(StrEnum):
+    dcase = "dcase"
+    audacity = "audacity"
+    raven = "raven"
+    scores = "scores"
+
+    @property
+    def suffix(self) -> str:
+        return ".txt" if self in (TableFormat.audacity, TableFormat.raven) else ".tsv"
+
+
+def cell(text: str) -> str:
+    """Text that stays one cell of text, also in a spreadsheet."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)
+
+
+def audacity_line(onset_s: float, offset_s: float, label: str) -> str:
+    return f"{onset_s:.6f}\t{offset_s:.6f}\t{cell(label)}\n"
+
+
+class Table:
+    """Scores are written as they come; events by `finish`, in the order of their onsets."""
+
+    def __init__(self, file: TextIO, form: TableFormat, *, recording: str) -> None:
+        self._file, self._form, self._recording = file, form, recording
+        self._rows = csv.writer(file, delimiter="\t", lineterminator="\n")
+        self._events: list[tuple[float, float, str, float]] = []
+        self._top_hz = 0
+
+    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
+        if self._form is not TableFormat.scores:
+            ended = [each for each in events if each.onset is not None]
+            self._events += [(e.onset or 0, e.time, e.label, e.score) for e in ended]
+        else:
+            if not self._top_hz:
+                self._rows.writerow(["onset", "offset", *map(cell, detector.labels)])
+            row = "%.6f\t%.6f" + "\t%.6g" * len(detector.labels) + "\n"
+            times = detector.score_times.tolist()
+            for step, scores in enumerate(detector.scores.tolist()):
+                self._file.write(row % (times[step], times[step + 1], *scores))
+        self._top_hz = detector.sample_rate // 2
+
+    def finish(self) -> None:
+        if self._form is TableFormat.dcase:
+            self._rows.writerow(["filename", "onset", "offset", "event_label"])
+        elif self._form is TableFormat.raven:
+            self._rows.writerow(_RAVEN_HEADER)
+        for number, (onset, offset, label, score) in enumerate(sorted(self._events), 1):
+            span = [f"{onset:.6f}", f"{offset:.6f}"]
+            if self._form is TableFormat.dcase:
+                self._rows.writerow([cell(self._recording), *span, cell(label)])
+            elif self._form is TableFormat.raven:
+                where = [number, "Spectrogram 1", 1, *span, 0, self._top_hz]
+                self._rows.writerow([*where, cell(label), score])
+            else:
+                self._file.write(audacity_line(onset, offset, label))

@@ -1,0 +1,103 @@
+"""Publishing messages over ZeroMQ."""
+
+import logging
+import socket
+import threading
+import time
+from pathlib import Path
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from streamsed.errors import StreamsedError
+from streamsed.events import DEFAULT_ENDPOINT, Message, to_json, topic_of
+
+GRACE_S = 0.25  # a waiting subscriber tries to connect every 100 to 200 ms
+PATIENCE_S = 5.0
+LIVE_LINGER_S = 0.5
+POLL_MS = 20
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    """A `patient` one waits for slow subscribers, up to a limit. Another drops what they miss."""
+
+    def __init__(self, endpoint: str, *, patient: bool, stop: threading.Event) -> None:
+        _refuse_taken_path(endpoint)
+        self._patient, self._stop = patient, stop
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.XPUB)
+        self._socket.linger = round(1000 * (PATIENCE_S if patient else LIVE_LINGER_S))
+        self._socket.sndtimeo = POLL_MS
+        self._socket.maxmsgsize = 4096  # all that comes in is subscriptions
+        self._socket.ipv6 = "[" in endpoint
+        self._socket.setsockopt(zmq.XPUB_VERBOSE, 1)
+        self._socket.setsockopt(zmq.XPUB_NODROP, int(patient))
+        self._monitor = self._socket.get_monitor_socket(
+            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+        )
+        try:
+            self._socket.bind(endpoint.replace("://localhost:", "://127.0.0.1:"))
+        except zmq.ZMQError as error:
+            self._context.destroy(linger=0)
+            hint = "" if error.errno == zmq.EADDRINUSE else f" (one is like {DEFAULT_ENDPOINT})"
+            raise StreamsedError(
+                f"can't publish on {endpoint}: {zmq.strerror(error.errno or 0)}{hint}"
+            ) from None
+
+    def admit(self, subscribers: int, *, grace_s: float) -> None:
+        """Waits for this many subscribers, and at least `grace_s`. Call it once, before `send`."""
+        connected = subscriptions = 0
+        until = time.monotonic() + grace_s
+        while not self._stop.is_set():
+            while self._monitor.poll(0):
+                left = recv_monitor_message(self._monitor)["event"] == zmq.EVENT_DISCONNECTED
+                connected = max(0, connected + (-1 if left else 1))
+                # Its topics follow its handshake, one by one.
+                until = max(until, time.monotonic() + 0.1)
+            subscriptions += self._take_subscriptions()
+            if min(connected, subscriptions) >= subscribers and time.monotonic() >= until:
+                break
+            self._socket.poll(POLL_MS)
+        self._socket.disable_monitor()
+        self._monitor.close(linger=0)
+
+    def send(self, message: Message) -> None:
+        frames = (topic_of(message).encode(), to_json(message).encode())
+        self._take_subscriptions()
+        give_up = time.monotonic() + PATIENCE_S
+        while time.monotonic() < give_up and not self._stop.is_set():
+            try:
+                self._socket.send_multipart(frames)
+                return
+            except zmq.Again:
+                continue
+        if not self._stop.is_set():
+            log.warning("a subscriber has stopped reading, and will miss messages")
+        # One dropped message takes the full queue out of the round until it has drained.
+        self._socket.setsockopt(zmq.XPUB_NODROP, 0)
+        self._socket.send_multipart(frames)
+        self._socket.setsockopt(zmq.XPUB_NODROP, int(self._patient))
+
+    def close(self) -> None:
+        self._context.destroy()
+
+    def _take_subscriptions(self) -> int:
+        """Unread, they would pile up for as long as subscribers come and go."""
+        count = 0
+        while self._socket.poll(0):
+            count += self._socket.recv().startswith(b"\x01")
+        return count
+
+
+def _refuse_taken_path(endpoint: str) -> None:
+    """ZeroMQ would replace a file, or another publisher's socket, without a word."""
+    if not endpoint.startswith("ipc://") or not (path := Path(endpoint[6:])).exists():
+        return
+    if not path.is_socket():
+        raise StreamsedError(f"can't publish on {endpoint}: that is a file, not a socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) == 0:
+            raise StreamsedError(f"can't publish on {endpoint}: Address already in use")
