@@ -18,6 +18,16 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def adam(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    """Adam, with decoupled weight decay that spares biases and gains."""
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    groups = [
+        {"params": [w for w in trained if w.ndim > 1], "weight_decay": schedule.weight_decay},
+        {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=schedule.betas, fused=True)
+
+
 def fit(
     network: nn.Module,
     losses: Callable[[np.random.Generator], Iterable[Tensor]],
@@ -28,6 +38,7 @@ def fit(
     seed: int = 0,
     checkpoint: Path | None = None,
     on_epoch: Callable[[History], None] | None = None,
+    make_optimiser: Callable[[nn.Module, Schedule], torch.optim.Optimizer] = adam,
 ) -> History:
     """Trains `network` on `best_device()` and leaves it on the CPU, in evaluation mode.
 
@@ -41,7 +52,7 @@ def fit(
     and torch afresh, so a resumed run ends with the same weights as an unbroken one.
     """
     network.to(best_device())
-    optimiser = _optimiser(network, schedule)
+    optimiser = make_optimiser(network, schedule)
     history, best = History(), _weights(network)
     if checkpoint and checkpoint.exists():
         history, best = load_checkpoint(checkpoint, network, optimiser)
@@ -79,16 +90,6 @@ def fit(
 
     network.cpu().eval().load_state_dict(best)
     return history
-
-
-def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    """Adam, with decoupled weight decay that spares biases and gains."""
-    trained = [weight for weight in network.parameters() if weight.requires_grad]
-    groups = [
-        {"params": [w for w in trained if w.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, betas=schedule.betas, fused=True)
 
 
 def _weights(network: nn.Module) -> dict[str, Tensor]:
