@@ -53,20 +53,26 @@ def open_data(experiment: Experiment, data: Path, options: DataOptions | None = 
 def plan_trials(
     experiment: Experiment, systems: dict[str, System], dataset: Dataset, *, tuning: bool = False
 ) -> list[Trial]:
-    """With `tuning`, each fold is scored on its validation recordings and not on its test."""
-    splits = []
+    """With `tuning`, each fold is scored on its validation recordings and not on its test.
+
+    Otherwise a system that makes no choice on those recordings is trained on them as well.
+    """
+    held_out, whole = [], []
     for context in dataset.contexts:
         for _, rest, test in cross_validation(dataset.in_context(context), folds=experiment.folds):
             # The draw has a seed of its own, so all rows and seeds validate on the same recordings.
             training, validation = hold_out(rest, fraction=experiment.validation_fraction)
             check_split(training, validation)
-            splits.append((context, Split(training, validation, validation if tuning else test)))
+            held_out.append((context, Split(training, validation, validation if tuning else test)))
+            whole.append((context, Split(rest, validation, test)))
 
     trials = []
     for row, system in systems.items():
         frames: Frames = AudioFrames(system.features)
         if experiment.stored_mel:
             frames = StoredFrames(dataset.root, experiment.stored_mel, system.features.mel_bands)
+        needs_validation = tuning or isinstance(system, GmmSettings) or system.makes_choices
+        splits = held_out if needs_validation else whole
         data_keys = [[dataset_key(part, frames) for part in split] for _, split in splits]
         for seed in experiment.seeds:
             for (context, split), keys in zip(splits, data_keys, strict=True):

@@ -63,7 +63,7 @@ class AudioFrames:
 
 
 class StoredMel(Settings):
-    """Mel power in place of audio: `<folder>/<recording>.npy`, each (frames, bands)."""
+    """Mel power in place of audio: `<folder>/<context>/<stem>.npy`, each (frames, bands)."""
 
     folder: str
     sample_rate: PositiveInt
@@ -94,7 +94,8 @@ class StoredFrames:
         return np.log(power + np.float32(POWER_FLOOR))
 
     def _path(self, recording: Recording) -> Path:
-        return self.root / self.stored.folder / PurePosixPath(recording.name).with_suffix(".npy")
+        stem = PurePosixPath(recording.name).stem
+        return self.root / self.stored.folder / recording.context / f"{stem}.npy"
 
 
 Frames = AudioFrames | StoredFrames

@@ -75,7 +75,8 @@ def train_lstm(
     seed: int = 0,
     on_epoch: Callable[[History], None] | None = None,
 ) -> TrainedLstm:
-    """Keeps the epoch and threshold with the lowest segment error rate on `validation`.
+    """Keeps the threshold with the lowest segment error rate on `validation` and, if the schedule
+    has a patience, that epoch too; otherwise the last.
 
     An interrupted run goes on from its last epoch when it is called again with the same arguments.
     """
@@ -109,7 +110,7 @@ def train_lstm(
             losses,
             schedule=settings.schedule,
             steps_per_epoch=sequences.batches_per_epoch,
-            validate=error_rate,
+            validate=error_rate if settings.schedule.patience else None,
             seed=seed,
             checkpoint=checkpoint,
             on_epoch=on_epoch,

@@ -77,6 +77,11 @@ class LstmSettings(Settings):
             )
         return self
 
+    @property
+    def makes_choices(self) -> bool:
+        """Whether training picks an epoch or a threshold, and so needs held-out recordings."""
+        return self.schedule.patience is not None or len(self.thresholds) > 1
+
 
 class GmmSettings(Settings):
     """`thresholds` are for the log-likelihood ratio per frame, averaged over `smoothing_s`."""
