@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from streamsed.arrays import Samples
 from streamsed.direction import SPEED_OF_SOUND_M_S
 
-SAMPLE_RATE, DURATION_S, SPACING_M = 16_000, 14, 0.2
+SAMPLE_RATE, DURATION_S = 16_000, 14
+SPACING_M = 0.05  # under half the alarm's wavelength, or its direction would be ambiguous
 Wave = NDArray[np.float64]
 
 

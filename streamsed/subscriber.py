@@ -17,7 +17,8 @@ class Subscription:
 
     def __init__(self, labels: Iterable[str], connect: str, timeout: float | None) -> None:
         self._timeout_ms = None if timeout is None else round(1000 * timeout)
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
+        context: zmq.SyncContext = zmq.Context.instance()
+        self._socket = context.socket(zmq.SUB)
         self._socket.linger = 0
         self._socket.rcvhwm = MAX_WAITING_MESSAGES
         self._socket.ipv6 = "[" in connect

@@ -29,6 +29,7 @@ def mel_filters(*, sample_rate: int, fft_length: int, bands: int) -> Floats:
 
 def log_mel(power: Floats, filters: Floats) -> Floats:
     """(..., bins) -> (..., bands), in natural logarithms."""
-    energies = power.reshape(-1, len(filters)) @ filters
+    energies: Floats = power.reshape(-1, len(filters)) @ filters
     energies += np.float32(POWER_FLOOR)
-    return np.log(energies, out=energies).reshape(*power.shape[:-1], filters.shape[1])
+    np.log(energies, out=energies)
+    return energies.reshape(*power.shape[:-1], filters.shape[1])

@@ -1,0 +1,177 @@
+"""Real servers on loopback that a test can kill, freeze and start again."""
+
+import getpass
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.processes import free_port, is_open, need, until
+
+ROOT = Path(__file__).parents[1]
+
+
+class Service:
+    process = None
+
+    def __init__(self):
+        # Not pytest's folder, whose path is too long for a Unix socket.
+        self.folder = Path(tempfile.mkdtemp(prefix="streamsed-"))
+        self.port = free_port()
+
+    def start(self):
+        self.process = self.spawn(*self.command())
+        until(self.is_up, f"{type(self).__name__} to start")
+        return self
+
+    def spawn(self, *words, env=None):
+        with (self.folder / "log").open("ab") as log:
+            return subprocess.Popen(
+                list(map(str, words)),
+                cwd=self.folder,
+                env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def is_up(self):
+        return is_open(self.port)
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class VirtualMic(Service):
+    """A private PulseAudio whose null sink PortAudio sees as the stereo input `virtual_mic`.
+
+    Run the product with `env`. `play(path)` plays a sound file into it, at its own pace.
+    """
+
+    def __init__(self, *, rate=48_000, slave=None):
+        self._programs = [need(name) for name in ("pulseaudio", "pactl", "paplay")]
+        super().__init__()
+        self._rate, self._players = rate, []
+        server = f"unix:{self.folder}/socket"
+        pulse = f'{{ type pulse; server "{server}"; device "mic.monitor" }}'
+        device = f"{{ type plug; slave {{ pcm {pulse} {slave} }} }}" if slave else pulse
+        # PortAudio aborts without a default device.
+        (self.folder / "asound.conf").write_text(f"pcm.virtual_mic {device}\npcm.default {pulse}\n")
+        (self.folder / "client.conf").write_text("autospawn = no\nenable-shm = no\n")
+        self.env = {
+            "ALSA_CONFIG_PATH": str(self.folder / "asound.conf"),
+            "PULSE_CLIENTCONFIG": str(self.folder / "client.conf"),
+            "PULSE_COOKIE": str(self.folder / "cookie"),
+            "PULSE_SERVER": server,
+        }
+
+    def command(self):
+        return [
+            *("env", f"HOME={self.folder}", f"XDG_RUNTIME_DIR={self.folder}", self._programs[0]),
+            *("-n", "--use-pid-file=no", "--exit-idle-time=-1", "--disable-shm", "--realtime=no"),
+            f"--load=module-null-sink sink_name=mic rate={self._rate} channels=2 norewinds=1",
+            f"--load=module-native-protocol-unix socket={self.folder}/socket auth-anonymous=1",
+        ]
+
+    def is_up(self):
+        return (
+            self.spawn(self._programs[1], "get-source-mute", "mic.monitor", env=self.env).wait()
+            == 0
+        )
+
+    def play(self, path):
+        words = (self._programs[2], "--device=mic", "--latency-msec=500", path)
+        self._players.append(self.spawn(*words, env=self.env))
+        return self._players[-1]
+
+    def kill(self):
+        super().kill()
+        while self._players:
+            self._players[-1].kill()
+            self._players.pop().wait()
+
+
+class Mosquitto(Service):
+    def __init__(self, settings="allow_anonymous true"):
+        self._program = need("mosquitto")
+        super().__init__()
+        self.settings, self.url = settings, f"mqtt://127.0.0.1:{self.port}"
+
+    def command(self):
+        config = self.folder / "mosquitto.conf"
+        listener = f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1"
+        config.write_text(f"{listener}\n{self.settings}\n")
+        return [self._program, "-c", config]
+
+
+class HttpRadio(Service):
+    """Plays a file round and round to whoever gives the password."""
+
+    def __init__(self, path, password="s3cret"):
+        super().__init__()
+        self._path, self._password = path, password
+        self.url = f"http://me:{password}@127.0.0.1:{self.port}/radio"
+
+    def command(self):
+        return [
+            sys.executable,
+            "-m",
+            "tests.stations",
+            "http",
+            self._path,
+            self.port,
+            self._password,
+        ]
+
+
+class Camera(Service):
+    """MediaMTX with a publisher that plays a file round and round."""
+
+    publisher = None
+
+    def __init__(self, path, codec="aac"):
+        self._program = need("mediamtx")
+        super().__init__()
+        self._path, self._codec = path, codec
+        self.url = f"rtsp://me:s3cret@127.0.0.1:{self.port}/door"
+
+    def command(self):
+        off = "".join(f"{name}: false\n" for name in ("rtmp", "hls", "webrtc", "srt", "moq"))
+        (self.folder / "mediamtx.yml").write_text(
+            f"{off}rtspTransports: [tcp]\nrtspAddress: 127.0.0.1:{self.port}\n"
+            "authInternalUsers:\n- user: me\n  pass: s3cret\n"
+            "  permissions: [{action: read}, {action: publish}]\npaths:\n  door:\n"
+        )
+        return [self._program]
+
+    def start(self):
+        (self.folder / "log").write_text("")
+        super().start()
+        words = ("-m", "tests.stations", "rtsp", self._path, self.url, self._codec)
+        self.publisher = self.spawn(sys.executable, *words)
+        until(lambda: "is publishing" in (self.folder / "log").read_text(), "the publisher")
+        return self
+
+    def kill(self):
+        super().kill()
+        if self.publisher is not None:
+            self.publisher.kill()
+            self.publisher.wait()

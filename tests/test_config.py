@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+
+from streamsed.config import Config
+from streamsed.errors import StreamsedError
+from streamsed.text import public_url
+
+TWO_SOURCES = """
+model = "models/home.onnx"
+labels = ["dog", "siren"]
+threshold = { dog = 0.9 }
+log = "events.jsonl"
+mqtt = "mqtt://broker"
+[[source]]
+name = "yard"
+device = 2
+threshold = { siren = 0.6 }
+[[source]]
+name = "door"
+input = "rtsp://camera/1"
+labels = "knock, doorbell"
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, loader=Config.load, **overrides):
+        (tmp_path / "home.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+        return loader(tmp_path / "home.toml", overrides)
+
+    return load
+
+
+def test_options_go_over_a_source_which_goes_over_the_top(load, tmp_path):
+    config = load(TWO_SOURCES, threshold={"dog": 0.5}, spacing=None)
+    yard, door = config.source
+    assert (yard.device, yard.labels, door.labels) == ("2", ("dog", "siren"), ("knock", "doorbell"))
+    assert (yard.threshold, door.threshold) == ({"dog": 0.5, "siren": 0.6}, {"dog": 0.5})
+    assert config.model == tmp_path / "models/home.onnx"
+    assert load(TWO_SOURCES, model=Path("other.onnx")).model == Path("other.onnx")
+
+
+def test_a_name_picks_one_source_and_a_device_replaces_them_all(load):
+    assert [each.name for each in load(TWO_SOURCES, name="door").source] == ["door"]
+    (source,) = load(TWO_SOURCES, device="usb").source
+    assert (source.device, source.input, source.labels) == ("usb", None, ("dog", "siren"))
+
+
+def test_a_replay_never_feeds_the_files_broker_or_log(load):
+    config = load(TWO_SOURCES, Config.load_for_replay, name="yard")
+    assert (config.mqtt, config.log, config.source[0].threshold["siren"]) == (None, None, 0.6)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("treshold = 0.5", "unknown key 'treshold'; did you mean 'threshold'"),
+        ("[[source]]\nDevice = 1", "source.0: unknown key 'Device'; did you mean 'device'"),
+        ("[[sources]]\ndevice = 1", "did you mean 'source'"),
+        ("[[source]]\ndevice = 1\nlog = 'a'", "'log' belongs at the top"),
+        ("[mqtt]\nurl = 'a'\npasword = 's3cret'", "did you mean 'password'"),
+        ("[mqtt]\nurl = 'a'\npassword = ['s3cret']", "mqtt.password"),
+        ("[[mqtt]]\nurl = 'a'\npassword = 's3cret'", "mqtt"),
+        ("[[source]]\n[[source]]", "a name of its own"),
+        ("[[source]]\ndevice = 1\ninput = '-'", "not both"),
+        ("spacing = 0,2", "line 1"),
+        ("spacing = 20", "less than or equal to 3, not 20"),
+    ],
+)
+def test_mistakes_are_named_and_show_no_password(load, text, cause):
+    with pytest.raises(StreamsedError, match=f"home.toml: .*{cause}") as refusal:
+        load(text)
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://me:s3cret@cam:554/a", "rtsp://cam:554/a"),
+        ("rtsp://me:s3@c/r?e t#@cam/a", "rtsp://cam/a"),
+        ("rtsp://me:key=s3cret@cam/a", "rtsp://cam/a"),
+        ("http://cam/a?user=me&p=s3cret", "http://cam/a"),
+        ("http://cam/a?user=me&password=s3@cret", "http://cam/a"),
+        (
+            "rtsp://cam/user=me&password=s3cret&channel=1",
+            "rtsp://cam/user=me&password=***&channel=1",
+        ),
+    ],
+)
+def test_a_urls_public_form_has_no_secret(url, shown):
+    assert public_url(url) == shown

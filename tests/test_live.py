@@ -1,0 +1,67 @@
+"""The live loop on scripted sources, for what real ones won't do on demand."""
+
+import threading
+import time
+from datetime import datetime
+from types import SimpleNamespace
+
+import pytest
+
+from streamsed import clock
+from streamsed.audio.source import Chunk, Format
+from streamsed.hub import Hub
+from streamsed.live import Input, listen
+from streamsed.options import DetectionOptions
+from tests.processes import events_in
+from tests.signals import RATE, burst
+
+
+def hear(model, **scripts):
+    messages = []
+    inputs = [
+        Input(
+            SimpleNamespace(name=name, comes_back=False, connect=items.__iter__, hang_up=bool),
+            DetectionOptions(),
+        )
+        for name, items in scripts.items()
+    ]
+    hub = Hub([SimpleNamespace(send=messages.append)], mode="live")
+    listen(inputs, model, hub, wait=False, stop=threading.Event())
+    return messages
+
+
+def test_an_overflow_is_counted_advances_time_and_shows_in_status(toy):
+    now = time.monotonic()
+    chunks = [Chunk(burst(at=0.5, seconds=1.5), now), Chunk(burst(), now + 5, lost=2 * RATE)]
+    messages = hear(toy, mic=[Format(RATE, 2), *chunks])
+    events = events_in(messages)
+    assert [each["time"] for each in events] == pytest.approx([0.5, 1.5, 4.5, 5.5], abs=0.041)
+    assert events[1]["reason"] == "gap"
+    assert (messages[-1]["dropped_s"], messages[-1]["time"]) == (2, 6.5)
+
+
+def test_each_of_many_sources_gets_the_events_that_it_would_get_alone(toy):
+    def script(number):
+        audio = burst(at=number / 4, delay_us=100 * number)
+        return [Format(RATE, 2), *(Chunk(audio[at:][:640], 0) for at in range(0, len(audio), 640))]
+
+    def heard(messages, name):
+        keys = ("label", "state", "time", "decided", "delay_us")
+        return [[m[key] for key in keys] for m in events_in(messages) if m["source"] == name]
+
+    together = hear(toy, **{str(number): script(number) for number in range(6)})
+    for number in range(6):
+        assert heard(together, str(number)) == heard(hear(toy, one=script(number)), "one") != []
+
+
+@pytest.mark.parametrize("drift", [-1e-4, 1e-4])
+def test_utc_stays_true_over_weeks_of_drift_and_late_blocks(monkeypatch, drift):
+    now = 0.0
+    fake = SimpleNamespace(monotonic=lambda: now, time=lambda: 1.8e9 + now)
+    monkeypatch.setattr(clock, "time", fake)
+    stream_clock, weeks_s = clock.StreamClock(), 3 * 7 * 86_400
+    for stream_s in range(0, weeks_s + 1, 2):
+        now = stream_s * (1 + drift) + (0.4 if stream_s % 4 == 0 else 0)
+        stream_clock.observe(stream_s, now)
+    moment = datetime.fromisoformat(stream_clock.utc(weeks_s - 1)).timestamp()
+    assert moment == pytest.approx(1.8e9 + (weeks_s - 1) * (1 + drift), abs=0.005)
