@@ -42,14 +42,14 @@ class Columns:
 
 def is_header(row: Row, label_column: str | None) -> bool:
     """True if the row names two of file, start, end and label."""
-    keys = {column_key(cell) for cell in row.cells}
+    keys = set(row.keys)
     labels = (*_LABEL, column_key(label_column)) if label_column else _LABEL
     named = sum(not keys.isdisjoint(names) for names in (_FILE, _ONSET, _OFFSET, labels))
     return named >= 2 and first_time(row) is None
 
 
 def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -> Columns:
-    keys = [column_key(cell) for cell in header.cells]
+    keys = header.keys
 
     def find(*names: str) -> int | None:
         name = next((name for name in names if name in keys), None)

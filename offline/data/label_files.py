@@ -82,7 +82,7 @@ class LabelFile:
             return
         for row in self._table.rows(separator):
             # Audacity gives a label's frequencies on a second line that starts with a backslash.
-            if row[0] == "\\" or (row.line < first.line and row[0].startswith("#")):
+            if row[0] == "\\" or (row[0].startswith("#") and not any(map(_is_number, row.cells))):
                 continue
             if columns.file is None and len(row.cells) > 3:
                 raise row.error("more cells than start, end and label; add a header to name them")
@@ -125,6 +125,8 @@ def _marks(row: Row, columns: Columns, *, need_labels: bool) -> Iterator[Mark]:
         times_s = _times_s(row, columns)
         if need_labels and not text:
             raise row.error("there are times but no label")
+    if not (filename or text or times_s):
+        return
     for label in text.split(",") if columns.several_labels else [text]:
         yield Mark(
             place=row.place,

@@ -9,12 +9,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-from offline.data.tables import Table, column_key
+from offline.data.tables import Row, Table
 from streamsed.errors import StreamsedError
 
 MAX_LABEL_LENGTH = 200
 _BACKGROUND = ("background", "background noise")
-_MAP_HEADERS = {"from", "to", "label", "class", "source", "target", "old", "new"}
+_MAP_HEADERS = (("from", "to"), ("old", "new"), ("source", "target"), ("label", "class"))
 
 
 def as_typed(cell: str) -> str:
@@ -63,20 +63,25 @@ class LabelMap:
         """Two columns: a label, and what it becomes. No path gives the map that changes nothing."""
         if path is None:
             return cls()
-        table = Table(path)
-        found = table.find(lambda row: len(row.cells) > 1)
-        if found is None or path.suffix.lower() in (".json", ".toml", ".yaml", ".yml"):
-            raise StreamsedError(f"{path}: a label map is a table with lines such as 'bark,dog'")
         targets: dict[str, str] = {}
-        for number, row in enumerate(table.rows(found[0])):
-            if number == 0 and {column_key(cell) for cell in row.cells} <= _MAP_HEADERS:
-                if column_key(row[0]) in ("to", "target", "new"):
-                    raise row.error("put the old label in the first column, the new in the second")
-                continue
-            if len(row.cells) != 2 or not row[0]:
+        for row, cells in _pairs(path):
+            if len(cells) != 2 or not all(cells):
                 raise row.error("expected two cells: a label, then its new name or 'background'")
-            source, target = (clean_label(cell, row.place) for cell in row.cells)
+            source, target = (clean_label(cell, row.place) for cell in cells)
             earlier = targets.setdefault(label_key(source), target)
             if label_key(earlier) != label_key(target):
                 raise row.error(f"{source!r} is already mapped to {earlier!r}")
         return cls(targets)
+
+
+def _pairs(path: Path) -> list[tuple[Row, tuple[str, ...]]]:
+    table = Table(path)
+    for names in _MAP_HEADERS:
+        if found := table.find_header(names):
+            separator, header = found
+            columns = [header.keys.index(name) for name in names]
+            return [(row, tuple(row[c] for c in columns)) for row in table.below(header, separator)]
+    found = table.find(lambda row: len(row.cells) > 1)
+    if found is None or path.suffix.lower() in (".json", ".toml", ".yaml", ".yml"):
+        raise StreamsedError(f"{path}: a label map is a table with lines such as 'bark,dog'")
+    return [(row, row.cells) for row in table.rows(found[0])]

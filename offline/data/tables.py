@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,11 @@ class Row:
     @property
     def place(self) -> str:
         return f"{self.path}, line {self.line}"
+
+    @property
+    def keys(self) -> list[str]:
+        """The cells as names of columns."""
+        return [column_key(cell) for cell in self.cells]
 
     def error(self, cause: str) -> StreamsedError:
         return StreamsedError(f"{self.place}: {cause}")
@@ -62,7 +67,7 @@ class Table:
                     cells = [cell.strip() for cell in raw]
                     while cells and not cells[-1]:
                         cells.pop()
-                    if cells:
+                    if cells and not cells[0].startswith("```"):  # left by pasting from Markdown
                         yield Row(self.path, line, tuple(cells))
                     line = reader.line_num + 1
             except csv.Error as error:
@@ -78,6 +83,10 @@ class Table:
                 if wanted(row):
                     return separator, row
         return None
+
+    def find_header(self, names: Iterable[str]) -> tuple[str, Row] | None:
+        wanted = set(names)
+        return self.find(lambda row: wanted <= set(row.keys))
 
     def below(self, header: Row, separator: str) -> Iterator[Row]:
         """The rows under a header, less the copies of it that joining files leaves."""

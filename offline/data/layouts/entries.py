@@ -40,10 +40,10 @@ class FileIndex:
     def __init__(self, folder: Path, paths: list[Path] | None = None) -> None:
         self.folder = folder
         self.paths = find_audio(folder) if paths is None else paths
-        self._parts = {path: _parts(self.name(path.with_suffix(".wav"))) for path in self.paths}
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path, parts in self._parts.items():
-            self._by_stem[parts[-1]].append(path)
+        self._by_stem: dict[str, dict[tuple[str, ...], list[Path]]] = defaultdict(dict)
+        for path in self.paths:
+            parts = _parts(self.name(path.with_suffix(".wav")))
+            self._by_stem[parts[-1]].setdefault(parts, []).append(path)
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -56,18 +56,18 @@ class FileIndex:
     def find(self, written: str, place: str, *, near: Path | None = None) -> Path | None:
         """Either path may lack leading folders, and the audio may be in another format.
 
-        Of several that fit, the one in exactly that place, seen from `near`, is taken.
+        One in exactly that place, seen from `near` or from the top, comes first.
         """
         wanted = _parts(written)
-        namesakes = self._by_stem.get(wanted[-1], ())
-        found = [path for path in namesakes if _end_alike(self._parts[path], wanted)]
-        preferences = (
-            lambda path: near is not None and _parts(str(path)) == _parts(f"{near}/{written}"),
-            lambda path: self._parts[path] == wanted,
-            lambda path: written.endswith(path.name),
-        )
-        for preferred in preferences if len(found) > 1 else ():
-            found = list(filter(preferred, found)) or found
+        namesakes = self._by_stem.get(wanted[-1], {})
+        found = namesakes.get(wanted)
+        if near is not None and near.is_relative_to(self.folder):
+            found = namesakes.get(_parts(f"{self.name(near)}/{written}"), found)
+        found = found or [
+            path for parts in namesakes if _end_alike(parts, wanted) for path in namesakes[parts]
+        ]
+        if len({path.parent for path in found}) == 1:  # one recording in several formats
+            found = [path for path in found if written.endswith(path.name)] or found
         if len(found) > 1:
             raise StreamsedError(
                 f"{place}: {written!r} could be {found[0]} or {found[1]}; "

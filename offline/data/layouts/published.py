@@ -35,12 +35,11 @@ def read_clip_table(
     """The layout's name and its entries, or None if the table is of neither set."""
     table = Table(path)
     for kind in _CLIP_TABLES:
-        needed = {kind.file, kind.source, "fold"}
-        found = table.find(lambda row: needed <= set(map(column_key, row.cells)))  # noqa: B023
+        found = table.find_header([kind.file, kind.source, "fold"])
         if found is None:
             continue
         separator, header = found
-        columns = {column_key(cell): column for column, cell in enumerate(header.cells)}
+        columns = {key: column for column, key in enumerate(header.keys)}
         wanted = label_column or kind.label
         if column_key(wanted) not in columns:
             raise header.error(f"no column is named {wanted!r}{suggestion(wanted, header.cells)}")

@@ -36,7 +36,7 @@ def score_system(
     label_map: LabelMap | None = None,
     segment_s: float = 1.0,
     all_classes: bool = False,
-    on_recording: Callable[[], None] = lambda: None,
+    on_recording: Callable[[int, str], None] = lambda done, name: None,
 ) -> Report:
     """`label_map` renames the system's labels; `open_dataset` has renamed those of the data.
 
@@ -49,10 +49,10 @@ def score_system(
     own_labels = [each.label for each in system.classes]
     match = ClassMatch(own_labels, dataset.labels, label_map or LabelMap(), keep_all=all_classes)
     tally = Tally(match.labels, dataset.recordings, segment_s=segment_s)
-    for recording in dataset.recordings:
+    for done, recording in enumerate(dataset.recordings):
+        on_recording(done, recording.name)
         output = system.run(recording, match.columns)
         tally.add(recording, match.scores(output), output.times_s, match.events(output))
-        on_recording()
     overall, classes = tally.figures()
     scored = [system.classes[column] for column in match.columns]
     return Report(

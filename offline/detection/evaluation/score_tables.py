@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from offline.data.dataset import Recording
 from offline.data.labels import clean_label
 from offline.data.layouts.entries import FileIndex, counted, find_text_files
-from offline.data.tables import Row, Table, column_key
+from offline.data.tables import Row, Table
 from offline.detection.evaluation.systems import Detection, Output
 from streamsed.errors import StreamsedError
 from streamsed.features.settings import FeatureSettings
@@ -49,8 +49,9 @@ class ScoreTables:
             raise table.header.error(f"only one of this and {self._first} has {differ[0]!r}")
         classes = [self.classes[column] for column in columns]
         scores, times_s = table.read([each.label for each in classes])
-        if recording.audio and abs(times_s[-1] - recording.duration_s) > 1:
-            message = "%s ends at %g s, but its recording at %g s"
+        short_s = recording.duration_s - times_s[-1]
+        if short_s > 1 or (recording.audio and short_s < -1):
+            message = "%s ends at %g s, but its audio or labels at %g s"
             logger.warning(message, table.path, times_s[-1], recording.duration_s)
         tracker = Tracker(classes, step_s=float(np.median(np.diff(times_s))))
         changes = tracker.process(scores.astype(np.float32)) + tracker.flush()
@@ -86,11 +87,11 @@ def _find_tables(folder: Path, recordings: Sequence[Recording]) -> dict[str, Pat
 class _ScoreTable:
     def __init__(self, path: Path) -> None:
         self.path, self._table = path, Table(path, max_bytes=MAX_SCORES_BYTES)
-        found = self._table.find(lambda row: {"onset", "offset"} < set(map(column_key, row.cells)))
-        if found is None:
+        found = self._table.find_header(["onset", "offset"])
+        if found is None or len(found[1].cells) < 3:
             raise StreamsedError(f"{path}: expected a header of onset, offset and each label")
         self._separator, self.header = found
-        keys = [column_key(cell) for cell in self.header.cells]
+        keys = self.header.keys
         self._onset, self._offset = keys.index("onset"), keys.index("offset")
         self._columns: dict[str, int] = {}
         for column, cell in enumerate(self.header.cells):

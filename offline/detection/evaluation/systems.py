@@ -52,6 +52,9 @@ class DeployedModel:
         options, events, scores, ends_s = self._options, [], [], []
         with Decoder(recording.path) as decoder:
             try:
+                if options.channels and max(options.channels) > decoder.channels:
+                    last = max(options.channels)
+                    raise StreamsedError(f"no channel {last}; it has {decoder.channels}")
                 detector = Detector(
                     self._model,
                     sample_rate=decoder.sample_rate,

@@ -17,6 +17,9 @@ from offline.detection.metrics.segments import (
     count_segments,
     event_roll,
 )
+from streamsed.errors import StreamsedError
+
+MAX_RECORDING_DAYS = 7
 
 Figures = dict[str, Any]
 
@@ -52,6 +55,11 @@ class Tally:
     ) -> None:
         """`scores` is (steps, labels); `events` has each label's onsets, offsets and decisions."""
         duration_s = max(recording.duration_s, float(times_s[-1]))
+        if duration_s > MAX_RECORDING_DAYS * 86400:
+            raise StreamsedError(
+                f"{recording.name}: it runs to {duration_s:g} s, over the limit of "
+                f"{MAX_RECORDING_DAYS} days; times count seconds from the recording's start"
+            )
         self.duration_s += duration_s
         present = [label in recording.labels for label in self._labels]
         self._present.append(present)

@@ -94,6 +94,7 @@ def test_labels_threshold_and_hold_apply_to_saved_scores(yard):
         (None, r"no table of scores for 1 recording \(quiet.wav\)"),
         ("onset,offset,dog,cat,bark\n0,1,nan,0,0\n", "line 2: 'nan' is not a score"),
         ("onset,offset,dog,cat,bark\n0,1,0,0,0\n.5,2,0,0,0\n", "line 3: starts at 0.5 s"),
+        ("onset,offset,dog,cat,bark\n0,1e12,0,0,0\n", "over the limit of 7 days"),
         ("onset,offset,dog,cat\n0,1,0,0\n", "has 'bark'"),
         ("onset,offset,dog,cat,bark\n", "no scores below the header"),
         ("filename,onset,offset,event_label\n", "a list of events"),
@@ -142,6 +143,11 @@ def test_a_model_is_scored_on_the_very_events_that_a_detector_gives(beeps):
     assert overall["latency_median_s"] == pytest.approx(
         np.median([e.decided - e.time for e in ons])
     )
+
+
+def test_a_channel_that_a_recording_lacks_is_named(beeps):
+    with pytest.raises(StreamsedError, match=r"a\.wav: no channel 2; it has 1"):
+        run(beeps[0], "--channels", "2")
 
 
 def test_evaluating_imports_no_torch(beeps):

@@ -33,6 +33,7 @@ def events(path, **options):
         "sep=,\nLabel , End Time (s), START\ndog, 1.75, 0.5\ndoor slam, 3, 1.2\n",
         'start,end,label\n"0,5","1,75",dog\n"1,2",3,door slam\n',
         "Report\n\nonset\toffset\tEvent Label\tnote\n0.5\t1.75\tdog\tloud, near\n1.2\t3\tdoor slam",
+        "```csv\nnote,start,end,label\nhm,,,\n,0.5,1.75,dog\n,1.2,3,door slam\n```\n",
         "start,duration,class\n0.5,1.25,dog\n1.2,1.8,door slam\n",
         "start,end,label\n0.5,1.75,dog\nstart,end,label\n1.2,3,door slam\n",
         "a.wav\t0.5\t1.75\tdog\na.wav\t1.2\t3\tdoor slam\n",
@@ -55,6 +56,7 @@ def test_every_way_of_saving_gives_the_same_events(saved, text):
         ('1\t2\t"dog\n3\t4\tcat\n', "line 1: check its quotes"),
         ("1\t2\tdog\x1b[0m\n", "line 1: the label 'dog\\x1b[0m' has a control character"),
         ("Anfang\tEnde\tName\n1\t2\tdog\n", "line 1: 'Anfang' is neither a time nor"),
+        ("#DIV/0!\t2\tdog\n3\t4\tdog\n", "line 1: '#DIV/0!' is neither a time nor"),
         ("oops\t2\tdog\n3\t4\tdog\n", "line 1: 'oops' is neither a time nor"),
         ("file,start (ms),end (ms),label\na.wav,5,9,dog\n", "line 1: expected an onset and"),
         ("file,von,bis,label\na.wav,0.5,1.5,dog\n", "line 2: found no columns of times"),
@@ -112,7 +114,7 @@ def test_clock_times(text, seconds):
 
 
 def test_a_label_map_renames_once_whatever_the_spelling(saved):
-    rename = LabelMap.read(saved("from;to\nDog Bark;dog\ndog;animal\n"))
+    rename = LabelMap.read(saved("Map\nto;from;note\ndog;Dog Bark;loud\nanimal;dog\n"))
     assert [rename(label) for label in ("dog_bark", "dog", "cat")] == ["dog", "animal", "cat"]
 
 
@@ -121,7 +123,6 @@ def test_a_label_map_renames_once_whatever_the_spelling(saved):
     [
         ("bark,dog\nBark,cat\n", "line 2: 'Bark' is already mapped to 'dog'"),
         ("bark,dog\ngrowl\n", "line 2: expected two cells"),
-        ("to,from\ndog,bark\n", "line 1: put the old label in the first column"),
         ("bark = dog\n", "lines such as 'bark,dog'"),
     ],
 )
