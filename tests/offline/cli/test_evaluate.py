@@ -4,16 +4,16 @@ import sys
 
 import numpy as np
 import pytest
-import soundfile
 import typer
 from typer.testing import CliRunner
 
 from offline.cli.evaluate import evaluate
 from streamsed import Detector
+from streamsed.audio.decoder import load_audio
 from streamsed.errors import StreamsedError
-from streamsed.model import Model
+from tests.signals import burst, write
 
-RATE = 16000
+STARTS_S = {"low": 1.5, "high": 9.5}
 
 
 def run(*arguments):
@@ -123,63 +123,56 @@ def test_a_bad_option_is_named(yard, options, message):
 
 
 @pytest.fixture
-def beeps(tmp_path):
-    """A recording, labelled with just what the bundled model says of it at a low threshold."""
-    time_s = np.arange(12 * RATE) / RATE
-    audio = (0.3 * np.sin(2 * np.pi * 3100 * time_s) * (time_s % 6 > 4)).astype(np.float32)
-    soundfile.write(tmp_path / "a.wav", audio, RATE, subtype="FLOAT")
-    detector = Detector(sample_rate=RATE, channels=1, threshold=0.05)
-    events = detector.process(audio) + detector.flush()
-    lines = [f"{e.onset}\t{e.time}\t{e.label}\n" for e in events if e.state == "off"]
+def bursts(tmp_path, toy_path):
+    """Both of the toy model's sounds at 44.1 kHz, with their true labels."""
+    low, high = (burst(band, at=at, seconds=12, rate=44100) for band, at in STARTS_S.items())
+    write(tmp_path / "a.wav", low + high, 44100, subtype="FLOAT")
+    lines = [f"{at}\t{at + 1}\t{band}\n" for band, at in STARTS_S.items()]
     (tmp_path / "a.txt").write_text("".join(lines))
-    return tmp_path, [event for event in events if event.state == "on"]
+    return tmp_path, "--model", toy_path
 
 
-def test_a_model_is_scored_on_the_very_events_that_a_detector_gives(beeps):
-    folder, ons = beeps
-    overall = report(folder, "--threshold", "0.05")["overall"]
-    assert overall["events"] == len(ons) > 0
-    assert (overall["event_f"], overall["segment_error_rate"], overall["recall"]) == (1, 0, 1)
-    assert overall["latency_median_s"] == pytest.approx(
-        np.median([e.decided - e.time for e in ons])
-    )
+def test_a_model_is_scored_on_the_very_events_that_a_detector_gives(bursts, toy):
+    audio, rate = load_audio(bursts[0] / "a.wav")
+    events = Detector(toy, sample_rate=rate, channels=2).process(audio)
+    expected_s = {e.label: e.decided - STARTS_S[e.label] for e in events if e.state == "on"}
+    result = report(*bursts)
+    latencies_s = {label: own["latency_median_s"] for label, own in result["classes"].items()}
+    assert latencies_s == pytest.approx(expected_s)
+    perfect = ("event_f", "segment_f", "recall", "psds1")
+    assert [result["overall"][name] for name in perfect] == pytest.approx([1] * 4)
 
 
-def test_a_channel_that_a_recording_lacks_is_named(beeps):
-    with pytest.raises(StreamsedError, match=r"a\.wav: no channel 2; it has 1"):
-        run(beeps[0], "--channels", "2")
+def test_a_channel_that_a_recording_lacks_is_named(bursts):
+    with pytest.raises(StreamsedError, match=r"a\.wav: no channel 3; it has 2"):
+        run(*bursts, "--channels", "3")
 
 
-def test_evaluating_imports_no_torch(beeps):
+def test_evaluating_imports_no_torch(bursts):
     code = (
-        "import sys, pathlib; from offline.cli.evaluate import evaluate;"
-        "evaluate(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
+        "import sys; from pathlib import Path; from offline.cli.evaluate import evaluate;"
+        "evaluate(Path(sys.argv[1]), model=Path(sys.argv[3])); sys.exit('torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code, beeps[0]], check=False).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code, *bursts], check=False).returncode == 0
 
 
-def clip_folder(folder, name):
-    (folder / name).mkdir()
-    soundfile.write(folder / name / "a.wav", np.full(RATE, 0.01 * len(name)), RATE)
+def test_background_alone_scores_every_class_for_false_events(tmp_path, toy_path):
+    write(tmp_path / "background/a.wav", burst("low", seconds=4))
+    classes = report(tmp_path, "--model", toy_path)["classes"]
+    rates = {label: own["false_events_per_hour"] for label, own in classes.items()}
+    assert rates == pytest.approx({"low": 900, "high": 0})
 
 
-def test_background_alone_scores_every_class_for_false_events(tmp_path):
-    clip_folder(tmp_path, "background")
-    result = report(tmp_path)
-    assert sorted(result["classes"]) == sorted(Model.load().info.labels)
-    assert (result["overall"]["false_events_per_hour"], result["overall"]["psds1"]) == (0, None)
-
-
-def test_clips_without_times_give_no_figure_that_needs_them(tmp_path):
-    for name in ("dog", "background"):
-        clip_folder(tmp_path, name)
-    overall = report(tmp_path)["overall"]
+def test_clips_without_times_give_no_figure_that_needs_them(tmp_path, toy_path):
+    write(tmp_path / "low/a.wav", burst("low"))
+    write(tmp_path / "high/misfiled.wav", burst("low", at=0.5))
+    overall = report(tmp_path, "--model", toy_path)["overall"]
     assert (overall["segment_f"], overall["event_f"], overall["recall"]) == (None, None, None)
-    assert (overall["clips"], overall["clip_recall"]) == (1, 0)
-    assert "no times" in run(tmp_path)
+    assert (overall["clip_recall"], overall["false_events"]) == (0.5, 1)
+    assert "no times" in run(tmp_path, "--model", toy_path)
 
 
-def test_data_that_shares_no_class_with_the_model_is_refused(tmp_path):
-    clip_folder(tmp_path, "dogs")
-    with pytest.raises(StreamsedError, match="--label-map; did you mean 'dog'"):
-        run(tmp_path)
+def test_data_that_shares_no_class_with_the_model_is_refused(tmp_path, toy_path):
+    write(tmp_path / "lows/a.wav", burst("low"))
+    with pytest.raises(StreamsedError, match="--label-map; did you mean 'low'"):
+        run(tmp_path, "--model", toy_path)
