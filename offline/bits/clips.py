@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
 
 from offline.bits.inputs import Pcm
 from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
 from offline.data.dataset import Annotation, Dataset, Recording
-from offline.data.groups import with_groups
 from offline.data.labels import is_background
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
@@ -53,7 +53,9 @@ def _with_one_label(recording: Recording) -> Recording:
     if recording.labels:
         return recording
     label = next(filter(is_background, PurePosixPath(recording.name).parts[:-1]), "background")
-    return replace(recording, annotations=(Annotation(0, recording.duration_s, label),), timed=False)
+    return replace(
+        recording, annotations=(Annotation(0, recording.duration_s, label),), timed=False
+    )
 
 
 def label_of(recording: Recording) -> str:
@@ -62,12 +64,14 @@ def label_of(recording: Recording) -> str:
 
 def with_sources(dataset: Dataset, pattern: re.Pattern[str]) -> Dataset:
     """Also groups a class's files where `pattern` finds the same text in their names."""
-    sources: dict[str, str] = {}
+    sets = DisjointSet(recording.group for recording in dataset.recordings)
+    first_with: dict[tuple[str, str], str] = {}
     for recording in dataset.recordings:
         if found := pattern.search(PurePosixPath(recording.name).stem):
-            sources[recording.name] = f"{label_of(recording)}/{found[0]}"
-    tied = with_groups([replace(r, group=sources.get(r.name, "")) for r in dataset.recordings])
-    return dataset.select(tied)
+            other = first_with.setdefault((label_of(recording), found[0]), recording.group)
+            sets.merge(other, recording.group)
+    names = {group: name for tied in sets.subsets() for name in [min(tied)] for group in tied}
+    return dataset.select(replace(r, group=names[r.group]) for r in dataset.recordings)
 
 
 def split_off_test(dataset: Dataset) -> tuple[Dataset, Dataset]:

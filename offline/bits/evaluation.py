@@ -55,7 +55,11 @@ class Evaluation:
 
     def as_text(self) -> str:
         results = [
-            [label, str(row.pop("files")), *("-" if r is None else f"{r:.1%}" for r in row.values())]
+            [
+                label,
+                str(row.pop("files")),
+                *("-" if r is None else f"{r:.1%}" for r in row.values()),
+            ]
             for label, row in self.classes().items()
         ]
         counts = [[label, *map(str, self.confusion[n])] for n, label in enumerate(self.labels)]

@@ -22,14 +22,17 @@ _ACROSS = {
 
 
 class Network(nn.Module):
-    """What the two share: MFCCs are standardised inside the graph, by `fit_scale`'s figures."""
+    """What the two share. Bits enter as ±1, and MFCCs standardised by `fit_scale`'s figures.
+
+    The paper mentions neither. On bits of 0 and 1 the loss stays flat for the first epochs.
+    """
 
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, inputs: InputSettings) -> None:
         super().__init__()
-        self.is_mfcc = inputs.input == "mfcc"
+        self.input = inputs.input
         self.register_buffer("mean", torch.zeros(inputs.width))
         self.register_buffer("deviation", torch.ones(inputs.width))
 
@@ -38,7 +41,9 @@ class Network(nn.Module):
         self.deviation.copy_(features.std((0, 1)).clamp(min=1e-3))
 
     def scaled(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.deviation if self.is_mfcc else features
+        if self.input == "mfcc":
+            return (features - self.mean) / self.deviation
+        return features if self.input == "raw" else (2 * features).sub_(1)
 
     def initialised(self) -> Self:
         for name, weight in self.named_parameters():
@@ -89,9 +94,9 @@ class CnnLstm(Network):
 
     def __init__(self, inputs: InputSettings, classes: int) -> None:
         super().__init__(inputs)
-        layers = [(25, 6, 128), (6, 2, 256)]
-        if not self.is_mfcc:
-            layers = [(32, 8, 32), (16, 8, 64), (8, 2, 128)]
+        layers, rate = [(32, 8, 32), (16, 8, 64), (8, 2, 128)], 0.0
+        if inputs.input == "mfcc":
+            layers, rate = [(25, 6, 128), (6, 2, 256)], 0.4
         channels = inputs.width
         self.convolutions = nn.Sequential()
         for kernel, stride, filters in layers:
@@ -99,7 +104,6 @@ class CnnLstm(Network):
             self.convolutions.extend([conv, Dropout(0.4)])
             channels = filters
         self.lstm = nn.LSTM(channels, 128, batch_first=True)
-        rate = 0.4 if self.is_mfcc else 0.0
         self.output = nn.Sequential(
             Dropout(rate), nn.Linear(128, 128), nn.ReLU(), Dropout(rate), nn.Linear(128, classes)
         )

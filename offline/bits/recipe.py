@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from offline.bits.settings import InputSettings
+from offline.training.configs import config_kind, find_config
 from offline.training.schedule import Schedule
 from streamsed.settings import Settings
 
@@ -16,8 +17,15 @@ class Recipe(Settings):
     inputs: InputSettings
     batch_size: int = Field(ge=1, le=4096)
     crop_s: PositiveFloat | None = None
+    gain_db: float = Field(0, ge=0, le=60)
     min_steps_per_epoch: PositiveInt = 1
     schedule: Schedule
+
+    @classmethod
+    def find(cls, name_or_file: str) -> Self:
+        path = find_config(name_or_file)
+        config_kind(path, among=["bits"])
+        return cls.read(path)
 
     @property
     def crop_length(self) -> int:

@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 from streamsed.audio.limits import MAX_RATE, MIN_RATE
 from streamsed.settings import Settings
 
-Input = Literal["int16", "float16", "float32", "raw", "mfcc"]
+BitFormat = Literal["int16", "float16", "float32"]
+Input = Literal[BitFormat, "raw", "mfcc"]
 FULL_SCALE = 32_768
 MAX_WINDOW_LENGTH = 1_000_000
 

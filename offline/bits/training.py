@@ -11,10 +11,10 @@ from torch.nn.functional import cross_entropy
 
 from offline.bits.classifier import DIGEST_LENGTH, ClassifierInfo
 from offline.bits.clips import Clips, identity, label_of, load_clips
-from offline.bits.inputs import Pcm, encode, levelled
+from offline.bits.inputs import Pcm, encode, levelled, quantise
 from offline.bits.networks import Network, build_network
 from offline.bits.recipe import Recipe
-from offline.bits.settings import InputSettings
+from offline.bits.settings import FULL_SCALE, InputSettings
 from offline.data.dataset import Dataset
 from offline.detection.export import save, trace
 from offline.training.cache import checkpoint_path
@@ -44,26 +44,33 @@ def train_classifier(
     torch.manual_seed(seed)
     network = build_network(inputs, len(training.labels))
     if inputs.input == "mfcc":
-        some = np.random.default_rng(seed).permutation(rows)[: _SCALE_SAMPLES // inputs.window_length]
+        some = np.random.default_rng(seed).permutation(rows)[
+            : _SCALE_SAMPLES // inputs.window_length
+        ]
         network.fit_scale(torch.from_numpy(encode(levelled(clips.pcm[some], inputs), inputs)))
 
     def losses(rng: np.random.Generator) -> Iterator[Tensor]:
         while True:
             for batch in np.array_split(rng.permutation(rows), -(-len(rows) // recipe.batch_size)):
-                pcm = levelled(clips.pcm[batch], inputs)
+                parts = []
                 # A crop of a padded window might hold nothing of the sound.
-                if not clips.padded[batch].any():
-                    pcm = _cropped(pcm, recipe.crop_length, rng)
-                yield _losses(network, pcm, clips.targets[batch], inputs).mean()
+                for padded, length in ((True, inputs.window_length), (False, recipe.crop_length)):
+                    if len(part := batch[clips.padded[batch] == padded]):
+                        pcm = _cropped(levelled(clips.pcm[part], inputs), length, rng)
+                        if recipe.gain_db and not inputs.peak:
+                            pcm = _with_random_gain(pcm, recipe.gain_db, rng)
+                        parts.append(_losses(network, pcm, clips.targets[part], inputs))
+                yield torch.cat(parts).mean()
 
-    crops = 1 if clips.padded.all() else round(inputs.window_length / recipe.crop_length)
+    # An epoch draws as much audio as there is. MFCCs too short to crop get as many steps.
+    crop_s = min(recipe.crop_s or inputs.window_s, inputs.window_s)
+    passes = inputs.window_s / np.where(clips.padded[rows], inputs.window_s, crop_s).mean()
+    steps = math.ceil(passes * len(rows) / recipe.batch_size)
     history = fit(
         network,
         losses,
         schedule=recipe.schedule,
-        steps_per_epoch=max(
-            crops * math.ceil(len(rows) / recipe.batch_size), recipe.min_steps_per_epoch
-        ),
+        steps_per_epoch=max(steps, recipe.min_steps_per_epoch),
         validate=lambda: _mean_loss(network, held, recipe),
         seed=seed,
         checkpoint=checkpoint_path(recipe, identity(training), identity(validation), seed),
@@ -94,12 +101,21 @@ def _check_classes(training: Dataset) -> None:
             f"{training.labels[0]!r}; put each class's files in a folder of its own"
         )
     if absent := set(training.labels) - set(map(label_of, training.recordings)):
-        raise StreamsedError(f"{training.root}: no recording of {min(absent)!r} is left to train on")
+        raise StreamsedError(
+            f"{training.root}: no recording of {min(absent)!r} is left to train on"
+        )
 
 
 def _cropped(pcm: Pcm, length: int, rng: np.random.Generator) -> Pcm:
     starts = rng.integers(pcm.shape[1] - length + 1, size=len(pcm))
     return np.stack([row[start : start + length] for row, start in zip(pcm, starts, strict=True)])
+
+
+def _with_random_gain(pcm: Pcm, most_db: float, rng: np.random.Generator) -> Pcm:
+    """In either polarity. Without it, a small set's classes are told apart by their level."""
+    shape = (len(pcm), 1)
+    gains = rng.choice([-1, 1], shape) * 10 ** (rng.uniform(-most_db, most_db, shape) / 20)
+    return quantise(pcm * (gains / FULL_SCALE).astype(np.float32))
 
 
 def _losses(network: Network, pcm: Pcm, targets: np.ndarray, inputs: InputSettings) -> Tensor:

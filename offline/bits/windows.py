@@ -1,5 +1,6 @@
 """Cuts a file into the windows that a classifier reads, however long the file is."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,11 @@ from streamsed.arrays import Floats, Samples
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.resampler import Resampler
 from streamsed.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
+
+# Lossy codecs overshoot full scale a little, which is not worth a warning.
+_LOUDEST_OVERSHOOT = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ def _blocks(path: Path, sample_rate: int) -> Iterator[Samples]:
         resampler = Resampler(
             from_rate=decoder.sample_rate, to_rate=sample_rate, channels=decoder.channels
         )
+        warned = False
         for block in decoder.blocks():
+            if not warned and (warned := np.abs(block).max() > _LOUDEST_OVERSHOOT):
+                logger.warning("%s: samples far past full scale are clipped to 16 bits", path)
             yield resampler.process(block)
         yield resampler.flush()

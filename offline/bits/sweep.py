@@ -1,0 +1,136 @@
+"""Trains and tests one model for each input, peak and seed: the paper's Tables III and IV."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, PositiveInt
+
+from offline.bits.classifier import Classifier
+from offline.bits.clips import identity, load_clips, split_off_test, with_sources
+from offline.bits.conditions import MP3_RATES, Condition, degraded
+from offline.bits.evaluation import evaluate_clips
+from offline.bits.recipe import Recipe
+from offline.bits.settings import FULL_SCALE, Input
+from offline.bits.training import train_classifier
+from offline.data.dataset import Dataset
+from offline.data.splits import hold_out
+from offline.training.cache import fingerprint
+from offline.training.configs import config_kind, find_config
+from offline.training.jobs import Job, Result
+from offline.training.tables import markdown_table, mean_and_spread
+from streamsed.errors import StreamsedError
+from streamsed.settings import Settings
+
+
+class Sweep(Settings):
+    """docs/bits.md explains each field."""
+
+    kind: Literal["bits-sweep"] = "bits-sweep"
+    recipe: str
+    epochs: PositiveInt | None = None
+    inputs: tuple[Input, ...] = Field(get_args(Input), min_length=1)
+    peaks: tuple[Annotated[int, Field(ge=1, le=FULL_SCALE)], ...] = ()
+    seeds: int = Field(3, ge=1, le=100)
+    conditions: tuple[Condition, ...] = Field(("clean",), min_length=1)
+    source_pattern: re.Pattern[str] | None = None
+
+    @classmethod
+    def find(cls, name_or_file: str) -> Self:
+        """A sweep's config, or the default sweep of a training's config."""
+        path = find_config(name_or_file)
+        if config_kind(path, among=["bits", "bits-sweep"]) == "bits":
+            return cls(recipe=str(path))
+        sweep = cls.read(path)
+        beside = path.parent / sweep.recipe
+        return sweep.model_copy(update={"recipe": str(beside)}) if beside.is_file() else sweep
+
+    def changed(
+        self, *, inputs: str | None, peaks: str | None, seeds: int | None, epochs: int | None
+    ) -> Self:
+        """With the command line's values, where lists are "a,b". None leaves a value as it is."""
+        values = {
+            "inputs": inputs and [name.strip() for name in inputs.split(",")],
+            "peaks": [2**n for n in range(16)] if peaks == "all" else peaks and peaks.split(","),
+            "seeds": seeds,
+            "epochs": epochs,
+        }
+        return self.checked(dict(self) | {key: value for key, value in values.items() if value})
+
+
+def plan_jobs(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[Job]:
+    """Seed by seed. A seed draws the validation recordings and the weights, never the test set.
+
+    With `tuning`, the validation recordings are scored and the test recordings are never read.
+    """
+    base = Recipe.find(sweep.recipe)
+    if "MP3" in sweep.conditions and base.inputs.sample_rate not in MP3_RATES:
+        raise StreamsedError(f"MP3 has no sample rate of {base.inputs.sample_rate} Hz")
+    if sweep.source_pattern:
+        dataset = with_sources(dataset, sweep.source_pattern)
+    dataset, test = split_off_test(dataset)
+    jobs = []
+    for seed in range(sweep.seeds):
+        training, validation = hold_out(dataset, seed=seed)
+        parts = training, validation, validation if tuning else test
+        data_key = fingerprint([identity(part) for part in parts])
+        for peak in dict.fromkeys(sweep.peaks or [base.inputs.peak]):
+            for name in dict.fromkeys(sweep.inputs):
+                recipe = base.changed(epochs=sweep.epochs, input=name, peak=peak)
+                key = fingerprint(recipe, data_key, seed, sweep.conditions)
+                work = partial(run_trial, recipe, *parts, seed=seed, conditions=sweep.conditions)
+                jobs.append(Job(key, work))
+    return jobs
+
+
+def run_trial(
+    recipe: Recipe,
+    training: Dataset,
+    validation: Dataset,
+    test: Dataset,
+    *,
+    seed: int,
+    conditions: Sequence[Condition],
+) -> Result:
+    """Tests the exported file, so the figures are those of `bits classify`."""
+    started_s = time.process_time()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        history = train_classifier(training, validation, recipe, path, seed=seed)
+        classifier = Classifier.load(path)
+    training_s = time.process_time() - started_s
+    clips, results = load_clips(test, recipe.inputs), {}
+    for condition in conditions:
+        pcm = degraded(clips.pcm, condition, sample_rate=recipe.inputs.sample_rate)
+        results[condition] = evaluate_clips(classifier, replace(clips, pcm=pcm)).as_json()
+    return {
+        "input": recipe.inputs.input,
+        "peak": recipe.inputs.peak,
+        "seed": seed,
+        "training_cpu_s": training_s,
+        "losses": history.losses,
+        "validation_losses": history.figures,
+        "conditions": results,
+    }
+
+
+def sweep_table(results: Sequence[Result]) -> str:
+    """The accuracy on windows in percent, with a row for each input."""
+    cells: dict[str, dict[str, list[float]]] = {}
+    for result in results:
+        for condition, evaluation in result["conditions"].items():
+            column = condition
+            if result["peak"]:
+                column = f"peak {result['peak']}, {condition}".removesuffix(", clean")
+            row = cells.setdefault(result["input"], {})
+            row.setdefault(column, []).append(100 * evaluation["window_accuracy"])
+    rows = [
+        [name, *(mean_and_spread(values, digits=1) for values in row.values())]
+        for name, row in cells.items()
+    ]
+    return markdown_table(["input", *cells[results[0]["input"]]], rows)
