@@ -1,7 +1,7 @@
 """Progress bars on standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -25,6 +25,21 @@ def counting(description: str, total: int) -> Iterator[Callable[[], None]]:
     with _progress() as progress:
         task = progress.add_task(description, total=total)
         yield lambda: progress.advance(task)
+
+
+@contextmanager
+def share_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with the share that is done. The bar waits for the first call."""
+    progress = _progress()
+    task = progress.add_task(description, total=100)
+    with ExitStack() as started:
+
+        def show(share: float) -> None:
+            if not progress.live.is_started:
+                started.enter_context(progress)
+            progress.update(task, completed=round(100 * share))
+
+        yield show
 
 
 @contextmanager

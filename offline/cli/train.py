@@ -8,18 +8,23 @@ from typing import Annotated
 import typer
 
 from offline.cli.data_options import with_data_options
-from offline.cli.progress import epoch_bar
+from offline.cli.progress import epoch_bar, share_bar
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
+from offline.detection.own.learning import learn
+from offline.detection.own.results import results_table
+from offline.detection.own.settings import OwnSettings
 from offline.detection.paper.inputs import AudioFrames
 from offline.detection.paper.lstm import train_lstm
 from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.tables import markdown_table
 from streamsed.errors import StreamsedError
+from streamsed.model import Model
+from streamsed.text import printable
 
-DEFAULT_CONFIG = "paper"
+DEFAULT_CONFIG = "own"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,26 @@ class Request:
     data_options: DataOptions
     out: Path
     seed: int
+    base: Path | None
+    only_new: bool
+
+
+def _train_own(request: Request) -> None:
+    settings, base = OwnSettings.read(request.config), Model.load(request.base)
+    dataset = open_dataset(request.data, request.data_options)
+    with share_bar("learning") as on_progress:
+        results = learn(
+            dataset,
+            request.out,
+            settings=settings,
+            base=base,
+            only_new=request.only_new,
+            seed=request.seed,
+            on_progress=on_progress,
+        )
+    typer.echo(results_table(results))
+    kept = "" if request.only_new else f" and the {len(base.info.classes)} of {base.path.name}"
+    typer.echo(printable(f"Wrote {request.out}, with the labels above{kept}."))
 
 
 def _train_lstm(request: Request) -> None:
@@ -50,12 +75,13 @@ def _train_lstm(request: Request) -> None:
     typer.echo(markdown_table(["label", "held-out seconds", "segment F %"], rows))
     typer.echo(
         f"Kept epoch {trained.history.best_epoch} of {trained.history.epochs}: segment error rate "
-        f"{counts.error_rate:.2f} and F {100 * counts.f_score:.1f}% on the held-out recordings "
-        f"that chose it. Wrote {request.out}"
+        f"{counts.error_rate:.2f} and F {100 * counts.f_score:.1f}% on the validation "
+        f"recordings. Wrote {request.out}"
     )
 
 
 _TRAINERS: dict[str, Callable[[Request], None]] = {
+    "own": _train_own,
     "lstm": _train_lstm,
 }
 
@@ -69,6 +95,13 @@ def train(
         str, typer.Option(help="A config's name, or its file.", metavar="NAME|FILE")
     ] = DEFAULT_CONFIG,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random draw.")] = 0,
+    model: Annotated[
+        Path | None,
+        typer.Option(help="Add to this model of yours, not to the bundled one.", metavar="BASE"),
+    ] = None,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Leave out the labels that the model already has.")
+    ] = False,
     data_options: DataOptions,
 ) -> None:
     """Train a model on your recordings. Run it again to go on after an interruption."""
@@ -76,4 +109,16 @@ def train(
     trainer = _TRAINERS[config_kind(path, among=_TRAINERS)]
     if out.is_dir():
         raise StreamsedError(f"{out}: a folder; --out names the model file, such as my.onnx")
-    trainer(Request(config=path, data=data, data_options=data_options, out=out, seed=seed))
+    if model is not None and trainer is not _train_own:
+        raise StreamsedError(f"--model needs a config of kind 'own', and {config!r} is not one")
+    trainer(
+        Request(
+            config=path,
+            data=data,
+            data_options=data_options,
+            out=out,
+            seed=seed,
+            base=model,
+            only_new=only_new,
+        )
+    )

@@ -1,0 +1,55 @@
+"""Embeddings of everyday audio: what a new sound must not be taken for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from streamsed.arrays import Floats
+from streamsed.files import atomic_path
+
+BUNDLED_BANK = Path(__file__).with_name("everyday.npz")
+# Of a standard deviation. Rounding adds 5% to the variance, and a value packs into three bits.
+QUANTUM = 0.75
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Bank:
+    """A sample of the bundled model's training audio, as its network hears it.
+
+    Attributes:
+        network: The `network_digest` of the model that gave the embeddings.
+        mean, whitening: `(embedding - mean) @ whitening` has about unit variance on such audio.
+        scenes: (scenes, steps, size), whitened: the few most different steps of each short
+            scene. Scenes of one recording are neighbours.
+    """
+
+    network: str
+    mean: Floats
+    whitening: Floats
+    scenes: Floats
+
+    def whiten(self, embedding: Floats) -> Floats:
+        return (embedding - self.mean) @ self.whitening
+
+    @classmethod
+    def load(cls, path: Path = BUNDLED_BANK) -> Self:
+        with np.load(path) as stored:
+            return cls(
+                network=str(stored["network"]),
+                mean=stored["mean"],
+                whitening=stored["whitening"].astype(np.float32),
+                scenes=np.ascontiguousarray(stored["codes"].T) * np.float32(QUANTUM),
+            )
+
+    def save(self, path: Path = BUNDLED_BANK) -> None:
+        codes = np.clip(np.round(self.scenes / QUANTUM), -127, 127).astype(np.int8)
+        with atomic_path(path) as partial:
+            np.savez_compressed(
+                partial,
+                network=self.network,
+                mean=self.mean,
+                whitening=self.whitening.astype(np.float16),
+                codes=np.ascontiguousarray(codes.T),  # values of like spread pack better together
+            )

@@ -1,0 +1,79 @@
+"""Rebuilds the bank for the bundled network: `python -m offline.detection.own.build_bank DATA`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
+from offline.detection.everyday.corpus import SAMPLE_RATE, Sound, load_sounds, read_rows
+from offline.detection.everyday.tones import generated_sounds
+from offline.detection.own.bank import BUNDLED_BANK, Bank
+from offline.detection.own.embedding import Embedder, network_digest
+from streamsed.arrays import Floats, Samples
+from streamsed.model import Model
+
+SCENES, STEPS_KEPT, TONES = 3000, 4, 60
+CUT_S = 4
+# Added to every variance, as a share of their mean, so that near-empty directions stay small.
+SHRINKAGE = 0.3
+_ONE_VOICE = SceneSettings(duration_s=3, voices=((1, 0),))
+
+
+def build_bank(sounds: Sequence[Sound], model: Model, *, scenes: int = SCENES) -> Bank:
+    rng, embedder, embedded = np.random.default_rng(0), Embedder(model), []
+    for audio in _scenes(sounds, rng, scenes):
+        if rng.random() < 0.3:
+            embedder.reset()
+        embedded.append(embedder.process(audio)[0].astype(np.float16))
+    sample = np.concatenate([steps[::4] for steps in embedded]).astype(np.float32)
+    mean = sample.mean(axis=0)
+    variances, directions = np.linalg.eigh(np.cov(sample.T))
+    whitening = directions / np.sqrt(variances + SHRINKAGE * variances.mean())
+    whitening /= np.sqrt(np.mean(variances / (variances + SHRINKAGE * variances.mean())))
+    whitening = whitening.astype(np.float16).astype(np.float32)
+    kept = np.stack([_most_different((steps - mean) @ whitening) for steps in embedded])
+    return Bank(network=network_digest(model.path), mean=mean, whitening=whitening, scenes=kept)
+
+
+def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> Iterator[Samples]:
+    """Through the same rooms and microphones as a user's examples, or those would be learned."""
+    sizes = Counter((sound.row.source, sound.row.label) for sound in sounds)
+    weights = np.array(
+        [
+            np.sqrt(max(1, row.seconds / CUT_S) / sizes[row.source, row.label])
+            * (2 if row.label in ("", "speech") else 1)  # these two vary the most
+            for row in (sound.row for sound in sounds)
+        ]
+    )
+    length = CUT_S * SAMPLE_RATE
+    for drawn in np.sort(rng.choice(len(sounds), count, p=weights / weights.sum())):
+        audio = sounds[drawn].audio
+        start = rng.integers(max(1, len(audio) - length))
+        if clip := prepare_clip(audio[start : start + length], None):
+            yield SceneMixer([clip], classes=1, settings=_ONE_VOICE).scene(rng).audio
+
+
+def _most_different(steps: Floats) -> Floats:
+    """Each step farthest from the mean and from those before it: a linear score peaks at such."""
+    distances, picked = np.square(steps).sum(axis=1), []
+    for _ in range(STEPS_KEPT):
+        picked.append(steps[distances.argmax()])
+        distances = np.minimum(distances, np.square(steps - picked[-1]).sum(axis=1))
+    return np.stack(picked)
+
+
+def main(data: Path) -> None:
+    """DATA holds the recordings of configs/everyday/clips.tsv; only its `train` split is read."""
+    rows = read_rows(Path(str(files("configs") / "everyday" / "clips.tsv")), ["train"])
+    bank = build_bank([*load_sounds(rows, data), *generated_sounds(TONES)], Model.load())
+    bank.save()
+    size_mb = BUNDLED_BANK.stat().st_size / 1e6
+    typer.echo(f"Wrote {len(bank.scenes)} scenes, {size_mb:.2f} MB, for network {bank.network}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,65 @@
+"""Each new label's threshold, from scores of audio that the scoring head never learned from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offline.detection.own.bank import Bank
+from offline.detection.own.folds import Folds
+from offline.detection.own.heads import Heads, borrowed_extras
+from offline.detection.own.lessons import Lessons
+from offline.detection.own.takes import OFF, ON
+from streamsed.arrays import Floats
+
+# Shares of the bank's scenes that may reach the threshold: if the examples allow, and at worst.
+STRICT, LOOSE = 0.001, 0.003
+OWN_NEGATIVES, KEPT_POSITIVES = 0.02, 0.75
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HeldOutPeaks:
+    """One label's highest logit in each held-out row: with its sound, without, and of the bank."""
+
+    positives: Floats
+    negatives: Floats
+    everyday: Floats
+
+    @classmethod
+    def of_labels(
+        cls, heads: Heads, lessons: Lessons, bank: Bank, folds: Folds, unlike: NDArray[np.bool]
+    ) -> list[Self]:
+        extras = borrowed_extras(lessons, bank.scenes.shape[:2], np.random.default_rng(0))
+        everyday = np.empty(unlike.shape, np.float32)
+        on, off = np.full((2, len(lessons.folds), unlike.shape[1]), -np.inf, np.float32)
+        for fold in range(folds.count):
+            held = folds.of_bank(len(unlike)) == fold
+            everyday[held] = heads.logits(bank.scenes[held], extras[held], fold).max(axis=1)
+            held = lessons.folds == fold
+            logits = heads.logits(lessons.embedding[held], lessons.extras[held], fold)
+            known = (lessons.marks[~held] == ON).any(axis=(0, 1))
+            for peaks, mark in (on, ON), (off, OFF):
+                counted = (lessons.marks[held] == mark) & known
+                peaks[held] = logits.max(axis=1, where=counted, initial=-np.inf)
+        return [
+            cls(
+                positives=positives[np.isfinite(positives)],
+                negatives=negatives[np.isfinite(negatives) & ~np.isfinite(positives)],
+                everyday=scenes[counted],
+            )
+            for positives, negatives, scenes, counted in zip(
+                on.T, off.T, everyday.T, unlike.T, strict=True
+            )
+        ]
+
+    def threshold(self) -> float:
+        """As a logit: midway if the sound stands clear of the rest, or as low as the rest allow."""
+        strict, loose = np.quantile(self.everyday, (1 - STRICT, 1 - LOOSE))
+        if len(self.negatives):
+            own = np.quantile(self.negatives, 1 - OWN_NEGATIVES)
+            strict, loose = max(strict, own), max(loose, own)
+        if not len(self.positives):
+            return float(strict)
+        weak = np.quantile(self.positives, 1 - KEPT_POSITIVES)
+        return float(max(loose, min(weak, (strict + weak) / 2)))

@@ -1,0 +1,39 @@
+import numpy as np
+import onnx
+
+from offline.detection.everyday.tones import generated_sounds
+from offline.detection.export import save
+from offline.detection.own.bank import BUNDLED_BANK, QUANTUM, Bank
+from offline.detection.own.build_bank import build_bank
+from offline.detection.own.embedding import network_digest
+from streamsed.model import BUNDLED_MODEL
+
+
+def test_the_bank_belongs_to_the_bundled_network():
+    advice = "run `python -m offline.detection.own.build_bank DATA`"
+    assert Bank.load().network == network_digest(BUNDLED_MODEL), advice
+
+
+def test_the_bank_is_small():
+    assert BUNDLED_BANK.stat().st_size <= 3_000_000
+
+
+def test_the_digest_follows_the_weights_and_not_the_thresholds(bundled, tmp_path):
+    graph, path = onnx.load(BUNDLED_MODEL), tmp_path / "changed.onnx"
+    classes = [each.model_copy(update={"threshold": 0.123}) for each in bundled.info.classes]
+    save(graph, bundled.info.model_copy(update={"classes": tuple(classes)}), path)
+    assert network_digest(path) == network_digest(BUNDLED_MODEL)
+
+    largest = max(graph.graph.initializer, key=lambda each: len(each.raw_data))
+    largest.raw_data = largest.raw_data[::-1]
+    save(graph, bundled.info, path)
+    assert network_digest(path) != network_digest(BUNDLED_MODEL)
+
+
+def test_a_built_bank_survives_its_file(bundled, tmp_path):
+    built = build_bank(list(generated_sounds(2)), bundled, scenes=12)
+    built.save(tmp_path / "bank.npz")
+    loaded = Bank.load(tmp_path / "bank.npz")
+    assert loaded.network == network_digest(BUNDLED_MODEL)
+    np.testing.assert_array_equal(loaded.whitening, built.whitening)
+    np.testing.assert_allclose(loaded.scenes, built.scenes, atol=QUANTUM / 2 + 1e-4)
