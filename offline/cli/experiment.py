@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
+from offline.cli import bits
 from offline.cli.data_options import with_data_options
 from offline.cli.progress import counting
 from offline.data.options import DataOptions
-from offline.detection.experiment import report
 from offline.detection.experiment.settings import Experiment
 from offline.detection.experiment.trials import open_data, plan_trials, pool_folds
 from offline.training.configs import config_kind, find_config
 from offline.training.jobs import local_executor, run_jobs
+from streamsed.executors import open_executor
+from streamsed.extras import needs_extra
 from streamsed.files import atomic_path
 
 
@@ -26,19 +28,28 @@ def experiment(
         typer.Option(help="Where results go.", metavar="DIR", show_default="results/CONFIG"),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="How many models to train at once.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Train on this Dask cluster instead.", metavar="ADDRESS")
+    ] = None,
     tuning: Annotated[
         bool, typer.Option("--tuning", help="Score on validation recordings, not the test folds.")
     ] = False,
     data_options: DataOptions,
 ) -> None:
     """Compare systems by cross-validation. Run it again to go on after an interruption."""
+    with needs_extra("plot", "`streamsed experiment`"):
+        from offline.detection.experiment import report
+
     path = find_config(config)
-    config_kind(path, among=["experiment"])
+    if config_kind(path, among=["experiment", "bits-sweep"]) == "bits-sweep":
+        bits.sweep(data, config=config, out=out, jobs=jobs, tuning=tuning, **dict(data_options))
+        return
     settings = Experiment.read(path)
     systems = settings.systems(path.parent)
     trials = plan_trials(settings, systems, open_data(settings, data, data_options), tuning=tuning)
     out = out or Path("results", path.stem)
-    with local_executor(jobs) as executor, counting("models", len(trials)) as on_done:
+    workers = open_executor(jobs, scheduler) if scheduler else local_executor(jobs)
+    with workers as executor, counting("models", len(trials)) as on_done:
         work = [trial.job for trial in trials]
         results = run_jobs(work, out / "trials", executor=executor, on_done=on_done)
 

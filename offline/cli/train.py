@@ -19,6 +19,7 @@ from offline.detection.paper.inputs import AudioFrames
 from offline.detection.paper.lstm import train_lstm
 from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config
+from offline.training.output import check_out
 from offline.training.tables import markdown_table
 from streamsed.errors import StreamsedError
 from streamsed.model import Model
@@ -60,6 +61,7 @@ def _train_own(request: Request) -> None:
 
 def _train_lstm(request: Request) -> None:
     settings = LstmSettings.read(request.config)
+    check_out(request.out)
     dataset = open_dataset(request.data, request.data_options)
     training, validation = hold_out(dataset, seed=request.seed)
     frames = AudioFrames(settings.features)
@@ -75,9 +77,9 @@ def _train_lstm(request: Request) -> None:
     typer.echo(markdown_table(["label", "held-out seconds", "segment F %"], rows))
     typer.echo(
         f"Kept epoch {trained.history.best_epoch} of {trained.history.epochs}: segment error rate "
-        f"{counts.error_rate:.2f} and F {100 * counts.f_score:.1f}% on the validation "
-        f"recordings. Wrote {request.out}"
+        f"{counts.error_rate:.2f} and F {100 * counts.f_score:.1f}% on the validation recordings."
     )
+    typer.echo(printable(f"Wrote {request.out}."))
 
 
 _TRAINERS: dict[str, Callable[[Request], None]] = {

@@ -1,18 +1,18 @@
 """Runs a grid of independent jobs, and keeps each result so that a rerun does only the rest."""
 
 import json
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
 
+from streamsed.executors import core_count, open_executor
 from streamsed.files import atomic_path
 
 Result = dict[str, Any]
@@ -45,8 +45,8 @@ def run_jobs(
 
     def store(future: Future[Result]) -> None:
         text = json.dumps(future.result())
-        with atomic_path(running.pop(future)) as partial:
-            partial.write_text(text, encoding="utf-8")
+        with atomic_path(running.pop(future)) as unfinished:
+            unfinished.write_text(text, encoding="utf-8")
         on_done()
 
     paths = [folder / f"{job.key}.json" for job in jobs]
@@ -67,25 +67,12 @@ def run_jobs(
     return [json.loads(path.read_text(encoding="utf-8")) for path in paths]
 
 
-@contextmanager
-def local_executor(workers: int) -> Iterator[Executor]:
+def local_executor(workers: int) -> AbstractContextManager[Executor]:
     """This process for one worker; for more, a pool of processes that share the cores."""
-    if workers == 1:
-        yield _InProcess()
-        return
-    threads = max(1, (os.cpu_count() or 1) // workers)
-    # A forked child would inherit torch's thread pool and CUDA context, and neither survives it.
-    with ProcessPoolExecutor(workers, get_context("spawn"), _limit_threads, (threads,)) as pool:
-        yield pool
+    threads = max(1, core_count() // workers)
+    return open_executor(workers, initializer=partial(_limit_threads, threads))
 
 
 def _limit_threads(threads: int) -> None:
     torch.set_num_threads(threads)
     threadpool_limits(threads)
-
-
-class _InProcess(Executor):
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_result(fn(*args, **kwargs))
-        return future

@@ -1,18 +1,22 @@
 """Tables of results, with the mean and the spread over seeds."""
 
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean
+
+import numpy as np
+
+from streamsed.text import printable
 
 
 def mean_and_spread(values: Sequence[float], *, digits: int) -> str:
     """ "0.71 ± 0.02" with the sample standard deviation, or "0.71" for a single value."""
     mean = f"{fmean(values):.{digits}f}"
-    return f"{mean} ± {stdev(values):.{digits}f}" if len(values) > 1 else mean
+    return f"{mean} ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else mean
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned, so that it reads as well in a terminal as on a page."""
-    cells = [[cell.replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     padded = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in cells)

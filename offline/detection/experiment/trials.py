@@ -47,7 +47,8 @@ Pooled = dict[str, dict[str, dict[str, list[SegmentCounts]]]]
 def open_data(experiment: Experiment, data: Path, options: DataOptions | None = None) -> Dataset:
     if experiment.binaural:
         data = build_scenes(data, experiment.binaural, folds=experiment.folds)
-    return open_dataset(data, options, need_audio=experiment.stored_mel is None)
+    # A cluster's workers have working directories of their own.
+    return open_dataset(data.absolute(), options, need_audio=experiment.stored_mel is None)
 
 
 def plan_trials(

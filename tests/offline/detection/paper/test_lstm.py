@@ -1,8 +1,10 @@
+import shutil
 import subprocess
 import sys
 import tracemalloc
 from contextlib import closing
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -17,10 +19,11 @@ from offline.detection.paper.scoring import streamed_scores, windowed_scores
 from offline.detection.paper.sequences import Sequences, augment
 from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import find_config
-from streamsed import Detector, StreamsedError, subscribe
+from streamsed import Detector, Model, StreamsedError, subscribe
 from streamsed.audio.decoder import load_audio
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
+from tests.processes import PATIENCE_S, Running, free_endpoint
 
 QUICK = """
 kind = "lstm"
@@ -81,6 +84,39 @@ def test_a_new_process_streams_the_scores_that_training_saw(config, dataset, tmp
     np.testing.assert_allclose(np.load(paths[2]), expected, atol=1e-5)
 
 
+def test_two_classes_that_differ_only_in_position_reach_a_subscriber_through_live(
+    model, scene, virtual_mic, tmp_path
+):
+    audio, events = scene(seed=7, bursts=4)
+    soundfile.write(tmp_path / "unheard.wav", audio, 16_000)
+    endpoint, heard = free_endpoint(), []
+    words = "--device", "virtual_mic", "--model", model, "--publish", endpoint
+    with (
+        subscribe(connect=endpoint, timeout=PATIENCE_S) as messages,
+        Running("live", *words, env=virtual_mic.env) as live,
+    ):
+        assert next(messages)["type"] == "status"
+        assert virtual_mic.play(tmp_path / "unheard.wav").wait(PATIENCE_S) == 0
+        assert live.stop() == 0
+        for message in takewhile(lambda message: message["state"] != "stopped", messages):
+            # The paper's system has no least duration, and a delay takes a few frames to settle.
+            if message["state"] == "off" and message["duration"] > 0.2:
+                heard.append(message["label"])
+    assert heard == [label for _, _, label in events]
+
+
+def test_a_sound_scores_alike_after_an_hour_of_noise(model, scene):
+    network = Model.load(model)
+    features = FrontEnd(network.info.features, channels=2).process(scene(seed=8)[0])
+    hour = np.tile(features[10:60], (3600, 1))
+    fresh, late = (
+        network.run(np.concatenate([before, features])[None], network.initial_state())[0][0]
+        for before in (hour[:250], hour)
+    )
+    assert fresh.max() > 0.9
+    np.testing.assert_allclose(late[-len(features) :], fresh[-len(features) :], atol=0.05)
+
+
 @pytest.mark.parametrize("level", [0, 1e-4, 0.003, 0.006])
 def test_noise_gives_no_event(model, level):
     noise = np.random.default_rng(9).normal(0, level, (160_000, 2)).astype(np.float32)
@@ -115,15 +151,21 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch(dataset):
     assert resumed.history == train_lstm(*arguments).history
 
 
-def test_mono_data_for_stereo_features_is_named_and_the_old_model_stays(tmp_path):
+def test_mono_data_for_stereo_features_is_named_and_the_old_model_stays(model, tmp_path):
     for number in range(4):
         (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         noise = np.random.default_rng(number).normal(0, 0.1, 16_000)
         soundfile.write(folder / f"take {'wxyz'[number]}.wav", noise, 16_000)
-    (tmp_path / "old.onnx").write_text("an earlier model")
+    shutil.copy(model, tmp_path / "old.onnx")
     with pytest.raises(StreamsedError, match=r"take .\.wav: mel2 needs two channels"):
         train(tmp_path / "data", out=tmp_path / "old.onnx", config="paper")
-    assert (tmp_path / "old.onnx").read_text() == "an earlier model"
+    assert (tmp_path / "old.onnx").read_bytes() == model.read_bytes()
+
+
+def test_a_file_that_is_no_model_is_not_overwritten(tut_folder, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(StreamsedError, match="not overwritten"):
+        train(tut_folder, out=tmp_path / "notes.txt", config="paper")
 
 
 @pytest.mark.parametrize("estimator", ["frames", "window"])

@@ -1,0 +1,20 @@
+"""What a finished run may write over."""
+
+from pathlib import Path
+
+from streamsed.errors import StreamsedError
+from streamsed.model import BUNDLED_MODEL, Model
+
+
+def check_out(out: Path) -> None:
+    """Only a detector of the user's own is ever replaced."""
+    if not out.exists():
+        return
+    if out.samefile(BUNDLED_MODEL):
+        raise StreamsedError(f"{out}: the bundled model is not overwritten; choose another --out")
+    try:
+        Model.load(out)
+    except StreamsedError:
+        raise StreamsedError(
+            f"{out}: exists and is not a streamsed detector, so it is not overwritten"
+        ) from None
