@@ -12,6 +12,8 @@ from offline.cli.progress import epoch_bar, share_bar
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
+from offline.detection.everyday.settings import Recipe
+from offline.detection.everyday.training import save_weights, train_network, write_model
 from offline.detection.own.learning import learn
 from offline.detection.own.results import results_table
 from offline.detection.own.settings import OwnSettings
@@ -39,6 +41,8 @@ class Request:
     seed: int
     base: Path | None
     only_new: bool
+    teacher: Path | None
+    start: Path | None
 
 
 def _train_own(request: Request) -> None:
@@ -82,9 +86,26 @@ def _train_lstm(request: Request) -> None:
     typer.echo(printable(f"Wrote {request.out}."))
 
 
+def _train_everyday(request: Request) -> None:
+    recipe, weights = Recipe.read(request.config), request.out.with_suffix(".weights.pt")
+    with epoch_bar(recipe.settings.schedule.epochs) as on_epoch:
+        learner = train_network(
+            recipe,
+            request.data,
+            teacher=request.teacher,
+            start=request.start,
+            seed=request.seed,
+            on_epoch=on_epoch,
+        )
+    save_weights(learner, weights)
+    write_model(learner.network, recipe, request.data, request.out)
+    typer.echo(printable(f"Wrote {request.out}, and {weights} for a later --start."))
+
+
 _TRAINERS: dict[str, Callable[[Request], None]] = {
     "own": _train_own,
     "lstm": _train_lstm,
+    "everyday": _train_everyday,
 }
 
 
@@ -104,6 +125,12 @@ def train(
     only_new: Annotated[
         bool, typer.Option("--only-new", help="Leave out the labels that the model already has.")
     ] = False,
+    teacher: Annotated[
+        Path | None, typer.Option(help="For `everyday`: an EfficientAT network.", metavar="ONNX")
+    ] = None,
+    start: Annotated[
+        Path | None, typer.Option(help="For `everyday`: weights to go on from.", metavar="FILE")
+    ] = None,
     data_options: DataOptions,
 ) -> None:
     """Train a model on your recordings. Run it again to go on after an interruption."""
@@ -113,6 +140,8 @@ def train(
         raise StreamsedError(f"{out}: a folder; --out names the model file, such as my.onnx")
     if model is not None and trainer is not _train_own:
         raise StreamsedError(f"--model needs a config of kind 'own', and {config!r} is not one")
+    if (teacher or start) and trainer is not _train_everyday:
+        raise StreamsedError(f"--teacher and --start need --config everyday, not {config!r}")
     trainer(
         Request(
             config=path,
@@ -122,5 +151,7 @@ def train(
             seed=seed,
             base=model,
             only_new=only_new,
+            teacher=teacher,
+            start=start,
         )
     )

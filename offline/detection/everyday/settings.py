@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -16,6 +16,18 @@ from streamsed.settings import Settings
 FEATURES = FeatureSettings(mel_bands=64)
 STEP_LENGTH = 640
 STEP_S = STEP_LENGTH / FEATURES.sample_rate
+
+
+class Costs(Settings):
+    """What thresholds are chosen to avoid, where missing every clip of a class costs 1.
+
+    `background` is for one false event an hour in background audio, `confusion` for one an hour
+    in clips of other sounds, and `delay` for a second of least duration.
+    """
+
+    background: NonNegativeFloat = 0
+    confusion: NonNegativeFloat = 0.01
+    delay: NonNegativeFloat = 0.3
 
 
 class RecipeSettings(Settings):
@@ -34,6 +46,9 @@ class RecipeSettings(Settings):
     mining: NonNegativeFloat = 0
     scenes: SceneSettings = SceneSettings()
     schedule: Schedule
+    alert_costs: Costs = Costs()
+    other_costs: Costs = Costs()
+    least_hold_s: dict[str, Annotated[float, Field(ge=0, le=60)]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,7 +65,8 @@ class Recipe:
         settings = RecipeSettings.read(config)
         classes = config.parent / settings.classes
         labels = tuple(label for (label,) in read_table(classes, ["label"]))
-        if unknown := {*settings.alerts, *settings.shares} - {*labels, ""}:
+        named = {*settings.alerts, *settings.shares, *settings.least_hold_s}
+        if unknown := named - {*labels, ""}:
             raise StreamsedError(f"{config}: {min(unknown)!r} is not a label of {classes.name}")
         return cls(settings, config.parent / settings.clips, classes, labels)
 

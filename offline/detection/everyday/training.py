@@ -7,17 +7,22 @@ from pickle import UnpicklingError
 import torch
 
 from offline.detection.everyday.batches import Batches
+from offline.detection.everyday.calibration import SPLITS, calibrate
 from offline.detection.everyday.corpus import load_sounds, read_rows
 from offline.detection.everyday.distillation import WINDOW_STEPS
 from offline.detection.everyday.learner import Learner
-from offline.detection.everyday.settings import STEP_S, Recipe
+from offline.detection.everyday.scoring import clip_scores
+from offline.detection.everyday.settings import FEATURES, STEP_S, Recipe
 from offline.detection.everyday.teacher import Teacher
 from offline.detection.everyday.tones import generated_sounds
+from offline.detection.export import export
+from offline.detection.network import ConvLstm
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import fit
 from streamsed.errors import StreamsedError
 from streamsed.files import atomic_path
+from streamsed.model import ClassInfo, Model, ModelInfo
 
 
 def train_network(
@@ -35,6 +40,8 @@ def train_network(
         raise StreamsedError("with a teacher, scenes.duration_s must be a multiple of 2")
     tagger = Teacher(teacher) if teacher else None
     rows = read_rows(recipe.clips, ["train"])
+    # Read now, so that a missing validation clip does not wait for the end of a long run.
+    load_sounds(read_rows(recipe.clips, SPLITS), data)
     checkpoint = checkpoint_path(
         settings.model_dump_json(), recipe.classes, rows, teacher, start, seed
     )
@@ -55,6 +62,25 @@ def train_network(
         make_optimiser=learner.optimiser,
     )
     return learner
+
+
+def write_model(network: ConvLstm, recipe: Recipe, data: Path, out: Path) -> ModelInfo:
+    """Exports the network, with thresholds set on what the exported file scores in validation."""
+    sounds = load_sounds(read_rows(recipe.clips, SPLITS), data)
+    info = ModelInfo(
+        description=recipe.settings.description,
+        features=FEATURES,
+        frames_per_step=network.frames_per_step,
+        classes=tuple(ClassInfo(label=label) for label in recipe.labels),
+    )
+    with atomic_path(out) as partial:
+        export(network, info, partial)
+        model = Model.load(partial)
+        tables = [clip_scores(model, sound.audio) for sound in sounds]
+        classes = calibrate(recipe, [sound.row for sound in sounds], tables)
+        info = info.model_copy(update={"classes": classes})
+        export(network, info, partial)
+    return info
 
 
 def save_weights(learner: Learner, path: Path) -> None:

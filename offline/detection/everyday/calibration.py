@@ -1,0 +1,99 @@
+"""Sets each class's threshold, least duration and hold by tracking validation clips."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, special
+
+from offline.detection.everyday.corpus import Row
+from offline.detection.everyday.scoring import event_counts
+from offline.detection.everyday.settings import STEP_S, Costs, Recipe
+from streamsed.arrays import Floats
+from streamsed.model import ClassInfo
+
+SPLITS = ("valid", "held-out", "valid-background")
+THRESHOLDS = special.expit(np.arange(-0.75, 3.1, 0.25)).round(2)
+MIN_DURATIONS_S = (0.04, 0.08, 0.16, 0.32)
+HOLDS_S = (0.4, 0.8, 1.2, 2.0)
+MAX_EVENTS_PER_CLIP = 1.2
+LEAST_CLIPS = 5
+# A class leans on its group's costs as if they came from this many clips of its own.
+GROUP_CLIPS = 15
+# What training puts there: a frame's half, and the steps for which a target outlasts its sound.
+ONSET_LAG_S, OFFSET_LAG_S = 0.02, 0.16
+
+
+def calibrate(
+    recipe: Recipe, rows: Sequence[Row], tables: Sequence[Floats]
+) -> tuple[ClassInfo, ...]:
+    """`tables` holds each row's scores. Alerts form one group and the other classes another."""
+    settings, classes = recipe.settings, {}
+    others = [label for label in recipe.labels if label not in settings.alerts]
+    for group, costs in (settings.alerts, settings.alert_costs), (others, settings.other_costs):
+        columns = {label: [t[:, recipe.labels.index(label)] for t in tables] for label in group}
+        surfaces = {label: _costs(label, rows, columns[label], costs) for label in group}
+        clips = {label: sum(row.label == label for row in rows) for label in group}
+        measured = [surfaces[label] for label in group if clips[label] >= LEAST_CLIPS]
+        for label in group:
+            note = "" if clips[label] >= LEAST_CLIPS else "too little real audio to be measured"
+            if not measured:
+                classes[label] = _candidate(label, 0.5, 0.08).model_copy(update={"note": note})
+                continue
+            own = 0 if note else clips[label] / (clips[label] + GROUP_CLIPS)
+            surface = own * surfaces[label] + (1 - own) * np.mean(measured, axis=0)
+            # A handful of clips make a jagged curve, whose deepest notch is luck.
+            surface = ndimage.gaussian_filter1d(surface, 1, axis=0, mode="nearest")
+            threshold, duration = np.unravel_index(surface.argmin(), surface.shape)
+            chosen = _candidate(label, THRESHOLDS[threshold], MIN_DURATIONS_S[duration])
+            positives = [
+                s for s, row in zip(columns[label], rows, strict=True) if row.label == label
+            ]
+            hold_s = max(_hold_s(chosen, positives), settings.least_hold_s.get(label, 0))
+            classes[label] = chosen.model_copy(update={"hold_s": hold_s, "note": note})
+    return tuple(classes[label] for label in recipe.labels)
+
+
+def _candidate(label: str, threshold: float, min_duration_s: float) -> ClassInfo:
+    return ClassInfo(
+        label=label,
+        threshold=threshold,
+        off_threshold=round(threshold / 2, 2),
+        min_duration_s=min_duration_s,
+        hold_s=HOLDS_S[-1],
+        onset_lag_s=ONSET_LAG_S,
+        offset_lag_s=OFFSET_LAG_S,
+    )
+
+
+def _costs(
+    label: str, rows: Sequence[Row], scores: Sequence[Floats], costs: Costs
+) -> NDArray[np.float64]:
+    """(thresholds, least durations): the share of clips missed, plus the other costs."""
+    candidates = [_candidate(label, *pair) for pair in product(THRESHOLDS, MIN_DURATIONS_S)]
+    counts = _counts(scores, candidates)
+    seconds = np.array([row.seconds for row in rows])
+    present = np.array([row.label == label for row in rows], bool)
+    background = np.array([row.split == "valid-background" for row in rows], bool)
+    total = (counts[present] == 0).sum(axis=0) / max(present.sum(), 1)
+    for absent, cost in (background, costs.background), (~background & ~present, costs.confusion):
+        total += cost * counts[absent].sum(axis=0) * 3600 / max(seconds[absent].sum(), 1)
+    total += [costs.delay * each.min_duration_s for each in candidates]
+    return np.reshape(total, (len(THRESHOLDS), -1))
+
+
+def _hold_s(chosen: ClassInfo, positives: Sequence[Floats]) -> float:
+    """The shortest hold at which a clip of the sound is, nearly always, one event."""
+    counts = _counts(positives, [chosen.model_copy(update={"hold_s": each}) for each in HOLDS_S])
+    fits = counts.sum(axis=0) <= MAX_EVENTS_PER_CLIP * counts.any(axis=1).sum()
+    return HOLDS_S[fits.argmax()] if fits.any() else HOLDS_S[-1]
+
+
+def _counts(scores: Sequence[Floats], candidates: Sequence[ClassInfo]) -> NDArray[np.int64]:
+    """(clips, candidates): the events of one class's scores under each candidate's settings."""
+    raised = [number for number, each in enumerate(scores) if each.max() >= THRESHOLDS[0]]
+    tables = [np.tile(scores[number][:, None], len(candidates)) for number in raised]
+    counts = np.zeros((len(scores), len(candidates)), np.int64)
+    counts[raised] = event_counts(tables, candidates, step_s=STEP_S)
+    return counts
