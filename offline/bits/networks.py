@@ -22,28 +22,28 @@ _ACROSS = {
 
 
 class Network(nn.Module):
-    """What the two share. Bits enter as ±1, and MFCCs standardised by `fit_scale`'s figures.
+    """What the two share. Each bit is centred and doubled, and each MFCC standardised.
 
-    The paper mentions neither. On bits of 0 and 1 the loss stays flat for the first epochs.
+    The paper mentions neither. On bits of 0 and 1 the loss stays flat for the first epochs, and
+    for longer with the floats, many of whose bits hardly ever change. Raw samples stay as they are.
     """
 
     mean: Tensor
-    deviation: Tensor
+    gain: Tensor
 
     def __init__(self, inputs: InputSettings) -> None:
         super().__init__()
         self.input = inputs.input
         self.register_buffer("mean", torch.zeros(inputs.width))
-        self.register_buffer("deviation", torch.ones(inputs.width))
+        self.register_buffer("gain", torch.ones(inputs.width))
 
     def fit_scale(self, features: Tensor) -> None:
-        self.mean.copy_(features.mean((0, 1)))
-        self.deviation.copy_(features.std((0, 1)).clamp(min=1e-3))
+        if self.input != "raw":
+            self.mean.copy_(features.mean((0, 1)))
+            self.gain[:] = 1 / features.std((0, 1)).clamp(min=1e-3) if self.input == "mfcc" else 2
 
     def scaled(self, features: Tensor) -> Tensor:
-        if self.input == "mfcc":
-            return (features - self.mean) / self.deviation
-        return features if self.input == "raw" else (2 * features).sub_(1)
+        return (features - self.mean.to(features.dtype)).mul_(self.gain.to(features.dtype))
 
     def initialised(self) -> Self:
         for name, weight in self.named_parameters():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from offline.bits.classifier import DIGEST_LENGTH, ClassifierInfo
+from offline.bits.classifier import DIGEST_LENGTH, Classifier, ClassifierInfo
 from offline.bits.clips import Clips, identity, label_of, load_clips
 from offline.bits.inputs import Pcm, encode, levelled, quantise
 from offline.bits.networks import Network, build_network
@@ -24,7 +24,7 @@ from streamsed.errors import StreamsedError
 
 # A last window that mostly repeats the one before it is no further example.
 MIN_SHARE = 0.5
-_SCALE_SAMPLES = 8_000_000
+_SCALE_SAMPLES = 2_000_000
 
 
 def train_classifier(
@@ -43,11 +43,8 @@ def train_classifier(
     rows = np.flatnonzero(clips.shares >= MIN_SHARE)
     torch.manual_seed(seed)
     network = build_network(inputs, len(training.labels))
-    if inputs.input == "mfcc":
-        some = np.random.default_rng(seed).permutation(rows)[
-            : _SCALE_SAMPLES // inputs.window_length
-        ]
-        network.fit_scale(torch.from_numpy(encode(levelled(clips.pcm[some], inputs), inputs)))
+    some = np.random.default_rng(seed).permutation(rows)[: _SCALE_SAMPLES // inputs.window_length]
+    network.fit_scale(torch.from_numpy(encode(levelled(clips.pcm[some], inputs), inputs)).float())
 
     def losses(rng: np.random.Generator) -> Iterator[Tensor]:
         while True:
@@ -80,6 +77,18 @@ def train_classifier(
     info = ClassifierInfo(inputs=inputs, labels=training.labels, seen=tuple(sorted(seen)))
     export_classifier(network, info, out)
     return history
+
+
+def check_out(out: Path) -> None:
+    """Refuses, before any training, a file that is not an earlier classifier."""
+    if out.exists():
+        try:
+            Classifier.load(out)
+        except StreamsedError:
+            raise StreamsedError(
+                f"{out}: exists and is not a bits model, so it is not overwritten"
+            ) from None
+    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def export_classifier(network: Network, info: ClassifierInfo, path: Path) -> None:
