@@ -27,7 +27,7 @@ NOISE_SPREAD = 4.0
 # Independent noise reaches 0.33 and 4.7. The second pair is for sounds with only a few bins.
 CLEAR_PEAKS = ((0.2, 5.5), (0.7, 3.5))
 MAX_RIVAL = 0.9
-MIN_ADDED_WEIGHT = 2.0
+FULL_VOTE_BINS, MIN_ADDED_WEIGHT = 10, 0.2
 
 
 class Covariance(NamedTuple):
@@ -39,7 +39,11 @@ class Covariance(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """A weighted cross-correlation, and the sums of its weights and of their squares."""
+    """A weighted cross-correlation, and the sums of its weights and of their squares.
+
+    The weights of one look add up to 1 at most, so that a brief broadband sound can't outvote a
+    long, narrow one.
+    """
 
     correlation: Floats
     weight: float
@@ -100,6 +104,7 @@ class DirectionFinder:
         coherence = np.minimum(np.square(size) / (heard.first * heard.second + 1e-60), 1)
         # The maximum-likelihood weight, c / (1 - c), kept from growing without bound.
         weights = 0.3 * coherence / (1.3 - coherence) * novelty * _not_leakage(heard)
+        weights /= max(weights.sum(), FULL_VOTE_BINS)
         phasors = (cross * (weights / (size + 1e-60))).astype(np.complex64)
         correlation = phasors.view(np.float32) @ self._basis
         return Evidence(correlation, float(weights.sum()), float(weights @ weights))
@@ -118,7 +123,7 @@ class DirectionFinder:
                 for share, deviations in CLEAR_PEAKS
             )
             or (len(peaks) > 1 and peaks[-2] > MAX_RIVAL * peak)
-            or -MAX_RIVAL * values.min() > peak  # one channel is inverted
+            or peak < MAX_RIVAL * -values.min()  # one channel is inverted
         ):
             return None
         before, after = float(values[best - 1]), float(values[best + 1])

@@ -34,6 +34,8 @@ def first_problem(error: "ValidationError") -> str:
     problem = error.errors()[0]
     key = ".".join(str(part) for part in problem["loc"])
     text = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] not in ("missing", "value_error") and "password" not in key:
+    # A whole table is not shown, since it may hold a password.
+    is_shown = not isinstance(problem["input"], dict | list | tuple) and "password" not in key
+    if is_shown and problem["type"] != "value_error":
         text = f"{text[0].lower()}{text[1:]}, not {problem['input']!r}"
     return f"{key}: {text}" if key else text

@@ -22,7 +22,9 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}{suggestion(str(key), cls.model_fields)}")
+                hint = suggestion(str(key), cls.model_fields)
+                keys = f"; the keys here are {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key {key!r}{hint or keys}")
         return values
 
     @classmethod

@@ -25,8 +25,9 @@ def public_url(url: str) -> str:
     """A URL without its credentials and its query, whatever characters the password has."""
     scheme, _, rest = url.partition("://")
     before, _, after = rest.rpartition("@")
-    if _SECRET_FIELD.search(before):  # the @ is inside a secret that comes after the host
-        after = _SECRET_FIELD.split(before)[0].rpartition("@")[2]
+    ahead_of_secret = _SECRET_FIELD.split(before)[0]
+    if ahead_of_secret != before and "/" in ahead_of_secret:  # the @ comes after the host
+        after = ahead_of_secret.rpartition("@")[2]
     return without_secrets(f"{scheme}://{after.partition('?')[0]}")
 
 

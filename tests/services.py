@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.processes import free_port, is_open, need, until
 
-ROOT = Path(__file__).parents[1]
+STATIONS = Path(__file__).with_name("stations.py")
 
 
 class Service:
@@ -24,7 +24,8 @@ class Service:
 
     def start(self):
         self.process = self.spawn(*self.command())
-        until(self.is_up, f"{type(self).__name__} to start")
+        until(lambda: self.process.poll() is not None or self.is_up(), "a server to start")
+        assert self.process.poll() is None, (self.folder / "log").read_text()
         return self
 
     def spawn(self, *words, env=None):
@@ -32,7 +33,7 @@ class Service:
             return subprocess.Popen(
                 list(map(str, words)),
                 cwd=self.folder,
-                env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+                env=os.environ | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -133,8 +134,7 @@ class HttpRadio(Service):
     def command(self):
         return [
             sys.executable,
-            "-m",
-            "tests.stations",
+            STATIONS,
             "http",
             self._path,
             self.port,
@@ -154,7 +154,7 @@ class Camera(Service):
         self.url = f"rtsp://me:s3cret@127.0.0.1:{self.port}/door"
 
     def command(self):
-        off = "".join(f"{name}: false\n" for name in ("rtmp", "hls", "webrtc", "srt", "moq"))
+        off = "".join(f"{name}: false\n" for name in ("rtmp", "hls", "webrtc", "srt"))
         (self.folder / "mediamtx.yml").write_text(
             f"{off}rtspTransports: [tcp]\nrtspAddress: 127.0.0.1:{self.port}\n"
             "authInternalUsers:\n- user: me\n  pass: s3cret\n"
@@ -165,7 +165,7 @@ class Camera(Service):
     def start(self):
         (self.folder / "log").write_text("")
         super().start()
-        words = ("-m", "tests.stations", "rtsp", self._path, self.url, self._codec)
+        words = (STATIONS, "rtsp", self._path, self.url, self._codec)
         self.publisher = self.spawn(sys.executable, *words)
         until(lambda: "is publishing" in (self.folder / "log").read_text(), "the publisher")
         return self

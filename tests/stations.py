@@ -1,4 +1,4 @@
-"""Programs that stream a file round and round at its own pace: an HTTP server, an RTSP publisher."""
+"""An HTTP server and an RTSP publisher that stream a file round and round at its own pace."""
 
 import base64
 import io

@@ -58,7 +58,7 @@ def test_a_replay_never_feeds_the_files_broker_or_log(load):
         ("treshold = 0.5", "unknown key 'treshold'; did you mean 'threshold'"),
         ("[[source]]\nDevice = 1", "source.0: unknown key 'Device'; did you mean 'device'"),
         ("[[sources]]\ndevice = 1", "did you mean 'source'"),
-        ("[[source]]\ndevice = 1\nlog = 'a'", "'log' belongs at the top"),
+        ("[[source]]\ndevice = 1\nlog = 'a'", "unknown key 'log'; the keys here are labels, "),
         ("[mqtt]\nurl = 'a'\npasword = 's3cret'", "did you mean 'password'"),
         ("[mqtt]\nurl = 'a'\npassword = ['s3cret']", "mqtt.password"),
         ("[[mqtt]]\nurl = 'a'\npassword = 's3cret'", "mqtt"),

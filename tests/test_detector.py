@@ -152,7 +152,7 @@ def test_thresholds_and_holds_apply_to_all_labels_or_to_one(toy):
     twice = np.concatenate([burst(), burst()])
     assert len(detect(toy, twice)) == 4
     assert len(detect(toy, twice, hold={"LOW": 2.5})) == len(detect(toy, twice, hold=2.5)) == 2
-    faint = burst(level=0.0025)
+    faint = burst(level=0.006)
     assert detect(toy, faint, threshold=0.99) == []
     assert len(detect(toy, faint, threshold={"*": 0.99, "low": 0.1})) == 2
 

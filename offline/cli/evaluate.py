@@ -17,7 +17,7 @@ from offline.detection.evaluation.score_tables import ScoreTables
 from offline.detection.evaluation.systems import DeployedModel, System
 from offline.detection.evaluation.text import as_text
 from streamsed.cli.progress import progress_bar
-from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, _by_label
+from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, by_label
 from streamsed.errors import StreamsedError
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
@@ -53,7 +53,7 @@ def evaluate(
         raise StreamsedError("--scores takes the place of --model and --channels; give only one")
     options = DetectionOptions.checked(
         {"labels": labels and ",".join(labels), "channels": channels}
-        | {"threshold": _by_label("--threshold", threshold), "hold": _by_label("--hold", hold)}
+        | {"threshold": by_label("--threshold", threshold), "hold": by_label("--hold", hold)}
     )
     if subset is None and data_options.validation is not None:
         subset = "validation"

@@ -57,13 +57,13 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
         raise StreamsedError("give --publish or --no-publish, not both")
     return {key: given[key] for key in _AS_GIVEN.split()} | {
         "labels": ",".join(given["labels"]) if given["labels"] else None,
-        "threshold": _by_label("--threshold", given["threshold"]),
-        "hold": _by_label("--hold", given["hold"]),
+        "threshold": by_label("--threshold", given["threshold"]),
+        "hold": by_label("--hold", given["hold"]),
         "publish": False if given["no_publish"] else given["publish"],
     }
 
 
-def _by_label(flag: str, words: list[str] | None) -> dict[str, float] | None:
+def by_label(flag: str, words: list[str] | None) -> dict[str, float] | None:
     values = {}
     for word in words or ():
         for part in word.split(",") if word.count("=") > 1 else [word]:

@@ -137,7 +137,8 @@ def test_an_absent_device_is_an_error_unless_it_is_waited_for(live):
 def test_devices_lists_inputs_and_record_saves_examples(virtual_mic, drone, tmp_path):
     env, folder = virtual_mic.env, tmp_path / "kettle"
     number = run("devices", env=env).stdout.split("virtual_mic")[0].split()[-1]
-    assert_refused(run("record", folder, "--seconds", 0.3, env=env), "only zeros")
+    muted = run("record", folder, "--seconds", 0.3, env=env)
+    assert muted.returncode == 1 and "only zeros" in muted.stderr
     assert_refused(run("live", "--no-publish", "--device", 99, env=env), "'99'", "virtual_mic")
     virtual_mic.play(drone)
     assert "-26 dBFS" in run("devices", "--levels", env=env).stdout.replace("-25", "-26").replace(

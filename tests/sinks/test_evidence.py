@@ -46,7 +46,7 @@ def test_moving_a_clip_corrects_its_label_for_train(toy, tmp_path):
     mistaken, _ = cut_clips(toy, audio, tmp_path)
     (tmp_path / "kettle").mkdir()
     mistaken.rename(tmp_path / "kettle" / mistaken.name)
-    events = [event for each in open_dataset(tmp_path).recordings for event in each.events]
+    events = [event for each in open_dataset(tmp_path).recordings for event in each.annotations]
     assert {(e.label, e.onset_s, e.offset_s) for e in events} == {("kettle", 3, 4), ("low", 3, 4)}
 
 

@@ -135,7 +135,7 @@ def test_tls_is_verified_and_credentials_come_from_the_environment(live, broker,
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     words = [need("openssl"), *request.split(), "-keyout", key, "-out", certificate]
     subprocess.run(words, check=True, capture_output=True)
-    subprocess.run([need("mosquitto_passwd"), "-cb", passwords, "me", "s3cret"], check=True)
+    subprocess.run([need("mosquitto_passwd"), "-c", "-b", passwords, "me", "s3cret"], check=True)
     broker.settings = f"certfile {certificate}\nkeyfile {key}\npassword_file {passwords}"
     url = broker.start().url.replace("mqtt:", "mqtts:")
     env = {"STREAMSED_MQTT_USERNAME": "me", "STREAMSED_MQTT_PASSWORD": "s3cret"}
