@@ -41,5 +41,5 @@ def bundled():
 
 @pytest.fixture
 def virtual_mic():
-    with VirtualMic() as mic:
+    with VirtualMic(only_rate=48_000) as mic:
         yield mic.start()

@@ -12,6 +12,20 @@ from pathlib import Path
 from tests.processes import free_port, is_open, need, until
 
 STATIONS = Path(__file__).with_name("stations.py")
+# PulseAudio takes any rate. This wraps the real module to refuse all but one, as USB devices do.
+ONE_RATE = """
+import os, sys
+sys.path.remove(os.path.dirname(__file__))
+del sys.modules["sounddevice"]
+import sounddevice
+
+def picky(*, samplerate, _open=sounddevice.RawInputStream, **options):
+    if samplerate != {rate}:
+        raise sounddevice.PortAudioError("Invalid sample rate")
+    return _open(samplerate=samplerate, **options)
+
+sounddevice.RawInputStream = picky
+"""
 
 
 class Service:
@@ -67,15 +81,14 @@ class VirtualMic(Service):
     Run the product with `env`. `play(path)` plays a sound file into it, at its own pace.
     """
 
-    def __init__(self, *, rate=48_000, slave=None):
+    def __init__(self, *, only_rate=None):
         self._programs = [need(name) for name in ("pulseaudio", "pactl", "paplay")]
         super().__init__()
-        self._rate, self._players = rate, []
+        self._rate, self._players = only_rate or 48_000, []
         server = f"unix:{self.folder}/socket"
         pulse = f'{{ type pulse; server "{server}"; device "mic.monitor" }}'
-        device = f"{{ type plug; slave {{ pcm {pulse} {slave} }} }}" if slave else pulse
         # PortAudio aborts without a default device.
-        (self.folder / "asound.conf").write_text(f"pcm.virtual_mic {device}\npcm.default {pulse}\n")
+        (self.folder / "asound.conf").write_text(f"pcm.virtual_mic {pulse}\npcm.default {pulse}\n")
         (self.folder / "client.conf").write_text("autospawn = no\nenable-shm = no\n")
         self.env = {
             "ALSA_CONFIG_PATH": str(self.folder / "asound.conf"),
@@ -83,6 +96,9 @@ class VirtualMic(Service):
             "PULSE_COOKIE": str(self.folder / "cookie"),
             "PULSE_SERVER": server,
         }
+        if only_rate:
+            (self.folder / "sounddevice.py").write_text(ONE_RATE.format(rate=only_rate))
+            self.env["PYTHONPATH"] = str(self.folder)
 
     def command(self):
         return [
@@ -98,8 +114,8 @@ class VirtualMic(Service):
             == 0
         )
 
-    def play(self, path):
-        words = (self._programs[2], "--device=mic", "--latency-msec=500", path)
+    def play(self, path, latency_ms=500):
+        words = (self._programs[2], "--device=mic", f"--latency-msec={latency_ms}", path)
         self._players.append(self.spawn(*words, env=self.env))
         return self._players[-1]
 
@@ -175,3 +191,32 @@ class Camera(Service):
         if self.publisher is not None:
             self.publisher.kill()
             self.publisher.wait()
+
+
+class Cluster(Service):
+    """A Dask scheduler and two worker processes."""
+
+    workers = ()
+
+    def command(self):
+        self.address = f"tcp://127.0.0.1:{self.port}"
+        return self._dask("scheduler", "--port", self.port)
+
+    def start(self):
+        super().start()
+        words = self._dask("worker", self.address, "--nthreads", 1, "--no-nanny")
+        self.workers = [self.spawn(*words) for _ in range(2)]
+        log = self.folder / "log"
+        until(lambda: log.read_text().count("Registered to") == 2, "the workers")
+        return self
+
+    def kill(self):
+        super().kill()
+        for worker in self.workers:
+            worker.kill()
+            worker.wait()
+
+    @staticmethod
+    def _dask(*words):
+        loopback = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        return [sys.executable, "-m", "dask", *words, *loopback]

@@ -36,6 +36,7 @@ def http(path, port, password):
                 for block in paced(path):
                     self.wfile.write(block.tobytes())
 
+    ThreadingHTTPServer.request_queue_size = 128
     ThreadingHTTPServer(("127.0.0.1", int(port)), Handler).serve_forever()
 
 

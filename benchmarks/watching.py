@@ -1,0 +1,47 @@
+"""A test signal, and the CPU time and memory of a running command. Linux only."""
+
+import os
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from tests.signals import noise, placed, smoke_alarm, stereo
+
+CYCLE_S, ALARM_AT_S = 10, 2
+
+
+def cycle(rate):
+    """Ten seconds of a quiet room, in which a smoke alarm's event is open half the time."""
+    alarm = placed(smoke_alarm(4, rate=rate), at=ALARM_AT_S, seconds=CYCLE_S, rate=rate)
+    room = [noise(CYCLE_S, level=2e-4, rate=rate, seed=seed) for seed in (1, 2)]
+    return (stereo(alarm, 70, rate=rate) + np.stack(room, axis=1)).astype(np.float32)
+
+
+def pcm(audio):
+    return (audio * 32768).astype("<i2").tobytes()
+
+
+def family(pid):
+    """The process and its children, such as the one that captures."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [pid, *(int(child) for each in lists for child in each.read_text().split())]
+
+
+def cpu_s(pid):
+    fields = [Path(f"/proc/{n}/stat").read_text().rpartition(")")[2].split() for n in family(pid)]
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mb(pid):
+    """Summed over the family, so libraries that they share count twice."""
+    pages = sum(int(Path(f"/proc/{n}/statm").read_text().split()[1]) for n in family(pid))
+    return pages * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def spread(values, unit="", digits=2):
+    """The median and the range."""
+    low, middle, high = (
+        f"{value:.{digits}f}" for value in (min(values), statistics.median(values), max(values))
+    )
+    return f"{middle}{unit} ({low} to {high})"

@@ -1,0 +1,62 @@
+"""The systemd unit, the live view and a Dask cluster."""
+
+import os
+import pty
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from streamsed.config import Config
+from tests.processes import COMMAND, Running, assert_paired, need, run
+from tests.services import Cluster
+from tests.signals import RATE, burst, write
+
+SERVICE = Path(str(files("configs") / "service"))
+
+
+def test_the_unit_is_valid_and_its_config_fits_the_bundled_model(bundled):
+    words = [need("systemd-analyze"), "verify", SERVICE / "streamsed.service"]
+    result = subprocess.run(words, capture_output=True, text=True)
+    assert result.returncode == 0 and "streamsed.service" not in result.stderr
+    (source,) = Config.load(SERVICE / "streamsed.toml", {}).source
+    assert len(source.classes(bundled.info)) == 5
+
+
+def test_a_terminal_shows_meters_scores_and_open_events(toy_path):
+    ours, theirs = pty.openpty()
+    words = f"live --no-publish --input - --rate {RATE} --input-channels 2 --spacing 0.2".split()
+    command, env = [*COMMAND, *words, "--model", toy_path], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=theirs, env=env) as process:
+        os.close(theirs)
+        process.stdin.write((burst(at=0, seconds=1) * 32768).astype("<i2").tobytes())
+        process.stdin.flush()
+        screen = b""
+        while not all(text in screen for text in (b"level 2", b" / 0.70", b"on for", b"+25 deg")):
+            screen += os.read(ours, 4096)
+        process.stdin.close()
+        while b"end of input" not in screen:
+            screen += os.read(ours, 4096)
+        assert process.wait() == 0
+    os.close(ours)
+
+
+def test_a_cluster_writes_the_same_tables_although_a_worker_is_killed(toy_path, tmp_path):
+    for number in range(12):
+        write(tmp_path / f"in/{number}.wav", np.tile(burst(at=number / 10), (40, 1)))
+    words = ("replay", "in", "--model", toy_path, "--no-publish", "--out")
+    run(*words, "alone", cwd=tmp_path)
+    with (
+        Cluster() as cluster,
+        Running(*words, "spread", "--scheduler", cluster.start().address, cwd=tmp_path) as replay,
+    ):
+        replay.next(state="stopped")
+        cluster.workers[0].kill()
+        assert replay.wait() == 0
+    alone, spread = (
+        {path.name: path.read_text() for path in (tmp_path / folder).glob("[!.]*.tsv")}
+        for folder in ("alone", "spread")
+    )
+    assert len(alone) == 12 and spread == alone
+    assert_paired(replay.messages)
