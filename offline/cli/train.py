@@ -87,6 +87,7 @@ def _train_lstm(request: Request) -> None:
 
 
 def _train_everyday(request: Request) -> None:
+    check_out(request.out)
     recipe, weights = Recipe.read(request.config), request.out.with_suffix(".weights.pt")
     with epoch_bar(recipe.settings.schedule.epochs) as on_epoch:
         learner = train_network(
@@ -126,7 +127,7 @@ def train(
         bool, typer.Option("--only-new", help="Leave out the labels that the model already has.")
     ] = False,
     teacher: Annotated[
-        Path | None, typer.Option(help="For `everyday`: an EfficientAT network.", metavar="ONNX")
+        Path | None, typer.Option(help="For `everyday`: EfficientAT or YAMNet.", metavar="FILE")
     ] = None,
     start: Annotated[
         Path | None, typer.Option(help="For `everyday`: weights to go on from.", metavar="FILE")

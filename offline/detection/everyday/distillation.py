@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
-from offline.detection.everyday.teacher import AUDIOSET_CLASSES
-
 WINDOW_STEPS = 50
 # A target outlasts its sound by this much, so these steps still speak of the window before.
 SPILL_STEPS = 5
@@ -32,13 +30,13 @@ class Distillation(nn.Module):
     outputs: Tensor
 
     def __init__(
-        self, outputs: Sequence[list[int]], *, student_size: int, teacher_size: int
+        self, outputs: Sequence[list[int]], *, student_size: int, tag_count: int, teacher_size: int
     ) -> None:
         super().__init__()
         widest = max(map(len, outputs))
         padded = torch.tensor([(each * widest)[:widest] for each in outputs])
         self.register_buffer("outputs", padded, persistent=False)
-        size = AUDIOSET_CLASSES + teacher_size
+        self._tag_count, size = tag_count, tag_count + teacher_size
         self.standardise = nn.BatchNorm1d(size, affine=False, momentum=0.01)
         self.probe = nn.Linear(size, len(outputs))
         self.mimic = nn.Sequential(
@@ -51,7 +49,7 @@ class Distillation(nn.Module):
     ) -> Lesson:
         """`heard` is the teacher's logits and embedding for each window of each scene; the rest is
         (scenes, steps, ...)."""
-        tags = heard[:, :AUDIOSET_CLASSES]
+        tags = heard[:, : self._tag_count]
         standard = self.standardise(heard)
         named = tags[:, self.outputs].amax(dim=2)
         # Scaled down, as hundreds of correlated inputs would swing the sum at every update.
@@ -68,8 +66,9 @@ class Distillation(nn.Module):
 
         steps = _windows(embedding)
         copy = self.mimic(torch.cat([steps.mean(dim=1), steps.amax(dim=1)], dim=1))
-        tag_loss = _cross_entropy(copy[:, :AUDIOSET_CLASSES] - 7, tags.sigmoid(), None)
-        embedding_loss = mse_loss(copy[:, AUDIOSET_CLASSES:], standard[:, AUDIOSET_CLASSES:])
+        # The offset starts the mimic where nearly every tag is.
+        tag_loss = _cross_entropy(copy[:, : self._tag_count] - 7, tags.sigmoid(), None)
+        embedding_loss = mse_loss(copy[:, self._tag_count :], standard[:, self._tag_count :])
 
         loss = probe_loss + OPINION_WEIGHT * opinion_loss + tag_loss
         loss = loss + EMBEDDING_WEIGHT * embedding_loss

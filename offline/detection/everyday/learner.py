@@ -17,6 +17,7 @@ from offline.detection.network import ConvLstm
 from offline.training.loop import best_device
 from offline.training.schedule import Schedule
 
+WINDOW_LENGTH = WINDOW_STEPS * STEP_LENGTH
 TEACHER_LEVEL = 0.1
 FRESH_STATE_CHANCE = 0.2
 
@@ -32,11 +33,13 @@ class Learner(nn.Module):
         nn.init.constant_(self.network.head.bias, -4.5)
         for conv in self.network.convs:
             conv.conv.weight.data = conv.conv.weight.to(memory_format=torch.channels_last)
+        self.distillation: Distillation | None = None
         if teacher:
             self.distillation = Distillation(
-                recipe.outputs("audioset_outputs"),
+                recipe.outputs(teacher.column),
                 student_size=self.network.head.in_features,
-                teacher_size=teacher.embedding_size,
+                tag_count=teacher.tag_count,
+                teacher_size=teacher(np.zeros((1, WINDOW_LENGTH), np.float32))[1].shape[1],
             )
         self.register_buffer("hardness", torch.zeros(len(batches.clips)))
         self._batches, self._teacher, self._settings = batches, teacher, recipe.settings
@@ -63,7 +66,7 @@ class Learner(nn.Module):
             # Most scenes go on from the last one's state, so that a long stream is nothing new.
             state = state.detach() * (torch.rand(len(state), 1, device=device) > FRESH_STATE_CHANCE)
             logits, loss = logits.float(), torch.zeros((), device=device)
-            if self._teacher:
+            if self._teacher and self.distillation:
                 heard = self._hear(self._teacher, batch).to(device)
                 loss, opinion = self.distillation(heard, logits, embedding, targets, weights)
                 # A clip's label covers neither all that is in it nor every loud moment of it.
@@ -78,7 +81,7 @@ class Learner(nn.Module):
 
     def _hear(self, teacher: Teacher, batch: Batch) -> Tensor:
         """The teacher gets the scenes before the room and the microphone have spoiled them."""
-        windows = [scene.dry.reshape(-1, WINDOW_STEPS * STEP_LENGTH) for scene in batch.scenes]
+        windows = [scene.dry.reshape(-1, WINDOW_LENGTH) for scene in batch.scenes]
         heard = [np.concatenate(teacher(each * TEACHER_LEVEL), axis=1) for each in windows]
         return torch.from_numpy(np.concatenate(heard))
 

@@ -1,40 +1,57 @@
-"""An AudioSet tagger that describes training scenes: an EfficientAT network, as an ONNX file.
+"""AudioSet taggers that describe training scenes. Each is a file that the user brings."""
 
-Schmid, Koutini and Widmer, "Efficient Large-scale Audio Tagging via Transformer-to-CNN Knowledge
-Distillation", 2023. The graph maps (batch, 1, 128, frames) to 527 logits and an embedding.
-"""
-
+import warnings
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
+from scipy import special
 
 from offline.detection.everyday.corpus import SAMPLE_RATE
 from streamsed.arrays import Floats
 from streamsed.errors import StreamsedError
 from streamsed.runtime import open_session
 
-AUDIOSET_CLASSES = 527
 BANDS, FFT_LENGTH, FRAME_LENGTH, HOP_LENGTH = 128, 512, 400, 160
+YAMNET_WINDOW = 15_600
 
 
-class Teacher:
-    def __init__(self, path: Path) -> None:
-        graph = path.read_bytes()
-        self._window = torch.hann_window(FRAME_LENGTH, periodic=False)
-        self._filters = torch.from_numpy(_filters())
-        try:
-            self._session = open_session(graph)
-            self._input = self._session.get_inputs()[0].name
-            logits, embedding = self(np.zeros((1, SAMPLE_RATE), np.float32))
-        except Exception:  # onnxruntime's errors share no narrower base
-            logits = embedding = np.empty((0, 0), np.float32)
-        if logits.shape != (1, AUDIOSET_CLASSES):
-            raise StreamsedError(f"{path}: not an EfficientAT network in one ONNX file")
-        self.embedding_size = embedding.shape[1]
+class Teacher(Protocol):
+    column: str  # of the class table, which lists the tags of each of our labels
+    tag_count: int
 
     def __call__(self, audio: Floats) -> tuple[Floats, Floats]:
-        """(windows, samples) at 16 kHz -> AudioSet logits and an embedding for each window."""
+        """(windows, samples) at 16 kHz -> the tags' logits and an embedding for each window."""
+
+
+def open_teacher(path: Path) -> Teacher:
+    graph = path.read_bytes()
+    try:
+        teacher: Teacher = Yamnet(graph) if path.suffix == ".tflite" else EfficientAt(graph)
+        fits = teacher(np.zeros((1, SAMPLE_RATE), np.float32))[0].shape == (1, teacher.tag_count)
+    except ImportError:
+        raise StreamsedError("YAMNet as a teacher needs `pip install ai-edge-litert`") from None
+    except Exception:  # neither runtime's errors share a narrower base
+        fits = False
+    if not fits:
+        raise StreamsedError(f"{path}: neither EfficientAT in one ONNX file nor YAMNet in TFLite")
+    return teacher
+
+
+class EfficientAt:
+    """Schmid, Koutini and Widmer's MobileNets (2023), as a graph that maps
+    (batch, 1, 128, frames) to logits and an embedding."""
+
+    column, tag_count = "audioset_outputs", 527
+
+    def __init__(self, graph: bytes) -> None:
+        self._window = torch.hann_window(FRAME_LENGTH, periodic=False)
+        self._filters = torch.from_numpy(_filters())
+        self._session = open_session(graph)
+        self._input = self._session.get_inputs()[0].name
+
+    def __call__(self, audio: Floats) -> tuple[Floats, Floats]:
         spectra = torch.stft(
             torch.from_numpy(audio),
             FFT_LENGTH,
@@ -49,8 +66,42 @@ class Teacher:
         return logits, embedding
 
 
+class Yamnet:
+    """Google's quantised YAMNet. It hears 0.975 s, so each window is taken in three parts."""
+
+    column, tag_count = "yamnet_outputs", 521
+
+    def __init__(self, graph: bytes) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        # The embedding is an inner tensor, and the runtime warns of the cost of keeping those.
+        with warnings.catch_warnings(action="ignore"):
+            self._network = Interpreter(model_content=graph, experimental_preserve_all_tensors=True)
+        self._network.allocate_tensors()
+        self._input = self._network.get_input_details()[0]["index"]
+        self._scores = self._network.get_output_details()[0]["index"]
+        self._pooled = next(
+            tensor
+            for tensor in self._network.get_tensor_details()
+            if "reduce_mean" in tensor["name"] and tensor["shape"].prod() == 1024
+        )
+
+    def __call__(self, audio: Floats) -> tuple[Floats, Floats]:
+        starts = np.linspace(0, audio.shape[1] - YAMNET_WINDOW, 3).astype(int)
+        heard = np.array([[self._hear(window[at:]) for at in starts] for window in audio])
+        scores = heard[..., : self.tag_count].max(axis=1).clip(1e-3, 1 - 1e-3)
+        return special.logit(scores), heard[..., self.tag_count :].mean(axis=1)
+
+    def _hear(self, audio: Floats) -> Floats:
+        self._network.set_tensor(self._input, audio[:YAMNET_WINDOW])
+        self._network.invoke()
+        scale, zero = self._pooled["quantization"]
+        pooled = self._network.get_tensor(self._pooled["index"]).ravel().astype(np.float32)
+        return np.concatenate([self._network.get_tensor(self._scores)[0], (pooled - zero) * scale])
+
+
 def _filters() -> Floats:
-    """The network's front end for 32 kHz audio, applied to the lower half of its spectrum.
+    """EfficientAT's front end for 32 kHz audio, applied to the lower half of its spectrum.
 
     That is pre-emphasis, and Kaldi's mel bands up to 15 kHz, on frames of twice the samples.
     """

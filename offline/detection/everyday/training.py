@@ -5,6 +5,7 @@ from pathlib import Path
 from pickle import UnpicklingError
 
 import torch
+from torch import Tensor
 
 from offline.detection.everyday.batches import Batches
 from offline.detection.everyday.calibration import SPLITS, calibrate
@@ -13,7 +14,7 @@ from offline.detection.everyday.distillation import WINDOW_STEPS
 from offline.detection.everyday.learner import Learner
 from offline.detection.everyday.scoring import clip_scores
 from offline.detection.everyday.settings import FEATURES, STEP_S, Recipe
-from offline.detection.everyday.teacher import Teacher
+from offline.detection.everyday.teacher import open_teacher
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.export import export
 from offline.detection.network import ConvLstm
@@ -38,7 +39,7 @@ def train_network(
     settings = recipe.settings
     if teacher and round(settings.scenes.duration_s / STEP_S) % WINDOW_STEPS:
         raise StreamsedError("with a teacher, scenes.duration_s must be a multiple of 2")
-    tagger = Teacher(teacher) if teacher else None
+    tagger = open_teacher(teacher) if teacher else None
     rows = read_rows(recipe.clips, ["train"])
     # Read now, so that a missing validation clip does not wait for the end of a long run.
     load_sounds(read_rows(recipe.clips, SPLITS), data)
@@ -95,12 +96,17 @@ def save_weights(learner: Learner, path: Path) -> None:
 
 
 def load_weights(learner: Learner, path: Path) -> None:
-    """The file must hold the network; the heads start afresh if it lacks them."""
+    """The file must hold the network; the heads start afresh if they had another teacher."""
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
-        missing = learner.load_state_dict(weights, strict=False).missing_keys
-        fits = not any(name.startswith("network.") for name in missing)
-    except (EOFError, KeyError, RuntimeError, TypeError, UnpicklingError):
-        fits = False
-    if not fits:
-        raise StreamsedError(f"{path}: not the weights of a network with these classes")
+        learner.network.load_state_dict(_part(weights, "network."))
+    except (AttributeError, EOFError, KeyError, RuntimeError, UnpicklingError):
+        raise StreamsedError(f"{path}: not the weights of a network with these classes") from None
+    if learner.distillation:
+        heads, own = _part(weights, "distillation."), learner.distillation.state_dict()
+        if all(name in heads and heads[name].shape == own[name].shape for name in own):
+            learner.distillation.load_state_dict(heads)
+
+
+def _part(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): value for k, value in weights.items() if k.startswith(prefix)}

@@ -1,0 +1,72 @@
+"""Latency and timing, on overlapping scenes mixed from clips that no system was trained on."""
+
+from collections import Counter
+
+import numpy as np
+
+from offline.data.dataset import Annotation, Recording
+from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
+from offline.data.scenes.mixer import ON_HOLD_S
+from offline.detection.evaluation.tally import Tally
+from offline.detection.everyday.calibration import LEAST_CLIPS
+from offline.detection.everyday.scoring import clip_events
+from offline.detection.everyday.settings import STEP_S
+
+SCENES = 300
+SETTINGS = SceneSettings(
+    duration_s=9.6,
+    voices=((1, 0), (1, -10), (0.5, -10)),
+    speed_chance=0,
+    noise_chance=1,
+    noise_db=(-50, -30),
+    distortion_chance=0,
+    level_dbfs=(-35, -15),
+)
+JOIN_S = 1.0
+
+
+def timing(systems, sounds, labels):
+    """Each system's figures, as `streamsed evaluate` defines them."""
+    sizes = Counter(sound.row.label for sound in sounds)
+    mixed = [label for label in labels if sizes[label] >= LEAST_CLIPS]
+    clips = [
+        prepare_clip(s.audio, mixed.index(s.row.label)) for s in sounds if s.row.label in mixed
+    ]
+    mixer = SceneMixer(list(filter(None, clips)), classes=len(mixed), settings=SETTINGS)
+    rng = np.random.default_rng(0)
+    scenes = [mixer.scene(rng) for _ in range(SCENES)]
+    recordings = [_recording(scene, mixed) for scene in scenes]
+    columns = [labels.index(label) for label in mixed]
+    for system in systems:
+        tally = Tally(mixed, recordings, segment_s=1)
+        tables = system.streamed([scene.audio for scene in scenes])
+        for recording, table in zip(recordings, tables, strict=True):
+            times_s = np.maximum(np.arange(len(table) + 1) * system.step_s - system.centre_s, 0)
+            changes = clip_events(table, system.classes, step_s=system.step_s)
+            events = [_spans(changes, column) * system.step_s for column in columns]
+            tally.add(recording, table[:, columns].astype(float), times_s, events)
+        yield tally.figures()[0]
+
+
+def _recording(scene, labels):
+    """An event is a run of loud steps, with pauses of under a second."""
+    annotations = []
+    for label, column in zip(labels, scene.targets.T, strict=True):
+        times_s = np.flatnonzero(column) * STEP_S
+        for run in np.split(times_s, np.flatnonzero(np.diff(times_s) > JOIN_S) + 1):
+            if len(run):
+                offset_s = max(run[0], run[-1] + STEP_S - ON_HOLD_S) + STEP_S
+                annotations.append(Annotation(run[0], offset_s, label))
+    return Recording(
+        name="scene",
+        audio=None,
+        duration_s=SETTINGS.duration_s,
+        annotations=tuple(sorted(annotations)),
+        group="",
+    )
+
+
+def _spans(changes, column):
+    own = [change for change in changes if change.column == column]
+    pairs = zip(own[::2], own[1::2], strict=True)
+    return np.reshape([(on.onset, off.offset, on.decided) for on, off in pairs], (-1, 3))

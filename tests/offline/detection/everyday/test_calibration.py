@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import numpy as np
+
+from offline.detection.everyday.calibration import calibrate
+from offline.detection.everyday.corpus import Row
+from offline.detection.everyday.scoring import event_counts
+from offline.detection.everyday.settings import Recipe, RecipeSettings
+
+SETTINGS = {
+    "classes": "",
+    "clips": "",
+    "schedule": {"epochs": 1},
+    "alerts": ["alarm", "rare"],
+    "alert_costs": {"background": 0.05},
+}
+RECIPE = Recipe(RecipeSettings.checked(SETTINGS), Path(), Path(), ("alarm", "rare"))
+
+
+def calibrated(positive, background):
+    """The classes, and the alarm's events in one clip of each kind."""
+    rows = [Row("a/a", "valid", "alarm", 5)] * 10 + [Row("b/b", "valid-background", "", 5)] * 10
+    tables = [np.float32([[x, 0] for x in each]) for each in [positive] * 10 + [background] * 10]
+    classes = calibrate(RECIPE, rows, tables)
+    return classes, list(event_counts(tables, classes, step_s=0.04)[[0, -1], 0])
+
+
+def test_the_threshold_falls_between_the_sound_and_the_background():
+    assert calibrated([0.95] * 50, [0.7] * 50)[1] == [1, 0]
+    assert calibrated([0.5] * 50, [0.1] * 50)[1] == [1, 0]
+
+
+def test_a_least_duration_removes_blips_that_no_threshold_can():
+    classes, events = calibrated([0.8] * 50, [0, 0.99, 0.99, 0])
+    assert events == [1, 0]
+    assert classes[0].min_duration_s == 0.16
+
+
+def test_a_beeping_alarm_is_held_as_one_event():
+    classes, events = calibrated(([0.9] * 10 + [0] * 25) * 4, [0] * 50)
+    assert events == [1, 0]
+    assert classes[0].hold_s == 1.2
+
+
+def test_a_class_without_clips_says_so_and_follows_its_group():
+    (alarm, rare), _ = calibrated([0.95] * 50, [0.7] * 50)
+    assert (alarm.note, rare.note) == ("", "too little real audio to be measured")
+    assert rare.threshold == alarm.threshold
