@@ -23,8 +23,9 @@ from offline.detection.own.settings import OwnSettings
 from offline.detection.own.takes import ON, read_takes
 from offline.detection.own.thresholds import HeldOutPeaks
 from offline.training.cache import cached_array, checkpoint_path, fingerprint
+from offline.training.output import check_out
 from streamsed.errors import StreamsedError
-from streamsed.model import BUNDLED_MODEL, ClassInfo, Model
+from streamsed.model import ClassInfo, Model
 
 MAX_LABELS = 200
 OFF_BELOW = 1.5  # logits under the threshold at which an event ends
@@ -45,7 +46,7 @@ def learn(
     `on_progress` is given the share of the work that is done.
     """
     settings, base, bank = settings or OwnSettings(), base or Model.load(), Bank.load()
-    _check_out(out)
+    check_out(out)
     _check(dataset, base, bank, only_new=only_new)
     on_progress(0)
     embedder = Embedder(base, settings.features(base.info.features))
@@ -115,21 +116,6 @@ def _class(label: str, logit: float, settings: OwnSettings) -> ClassInfo:
         hold_s=settings.hold_s,
         note="learned by `streamsed train`",
     )
-
-
-def _check_out(out: Path) -> None:
-    """Only a detector of the user's own is ever replaced."""
-    if out.exists():
-        if out.samefile(BUNDLED_MODEL):
-            raise StreamsedError(
-                f"{out}: the bundled model is not overwritten; choose another --out"
-            )
-        try:
-            Model.load(out)
-        except StreamsedError:
-            raise StreamsedError(
-                f"{out}: exists and is not a streamsed detector, so it is not overwritten"
-            ) from None
 
 
 def _check(dataset: Dataset, base: Model, bank: Bank, *, only_new: bool) -> None:

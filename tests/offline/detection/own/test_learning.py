@@ -165,7 +165,7 @@ def test_only_a_model_of_the_users_is_overwritten(home, tmp_path, monkeypatch):
     with pytest.raises(StreamsedError, match="not a streamsed detector"):
         quickly(home[0], home[0] / "kettle/0.wav")
     (copy := tmp_path / "bundled.onnx").write_bytes(BUNDLED_MODEL.read_bytes())
-    monkeypatch.setattr(learning, "BUNDLED_MODEL", copy)
+    monkeypatch.setattr("offline.training.output.BUNDLED_MODEL", copy)
     with pytest.raises(StreamsedError, match="the bundled model is not overwritten"):
         quickly(home[0], copy)
 
