@@ -63,7 +63,8 @@ def day(stack):
 
 def realtime(stack, cycles=20 * 60 // CYCLE_S):
     for _ in range(os.cpu_count()):
-        spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+        spin = [sys.executable, "-c", "while True: pass"]
+        spinner = stack.enter_context(subprocess.Popen(spin, start_new_session=True))
         stack.callback(spinner.kill)
     mic = stack.enter_context(VirtualMic(only_rate=48_000)).start()
     live, folder = start(stack, "--device", "virtual_mic", env=mic.env)
