@@ -94,7 +94,6 @@ class Clips:
 
     pcm: Pcm
     shares: NDArray[np.float32]  # of the window, what no earlier one held; 1 for a short file
-    padded: NDArray[np.bool_]
     recordings: NDArray[np.int64]
     targets: NDArray[np.int64]
 
@@ -108,26 +107,22 @@ def load_clips(dataset: Dataset, settings: InputSettings) -> Clips:
             f"{dataset.root}: {size / 2**30:.0f} GiB of windows are over the limit of "
             f"{MAX_BYTES >> 30} GiB"
         )
-    row = np.dtype(
-        [("pcm", "i2", length), ("share", "f4"), ("padded", "?"), ("recording", "i8")], align=True
-    )
+    row = np.dtype([("pcm", "i2", length), ("share", "f4"), ("recording", "i8")], align=True)
 
     def decode() -> NDArray[np.void]:
         rows = (
-            (window.pcm, 1 if window.padded else window.fresh_length / length, window.padded, index)
+            (window.pcm, 1 if window.padded else window.fresh_length / length, index)
             for index, recording in enumerate(dataset.recordings)
             for window in read_windows(recording.path, settings)
         )
         return np.fromiter(rows, row)
 
     digests = [recording.digest for recording in dataset.recordings]
-    key = fingerprint("bits windows", digests, settings.sample_rate, length)
+    key = fingerprint("bits windows", digests, settings.network, settings.sample_rate, length)
     table = np.asarray(np.load(cached_array(key, decode), mmap_mode="r"))
     targets = np.array([dataset.labels.index(label_of(r)) for r in dataset.recordings])
     recordings = table["recording"].copy()
-    return Clips(
-        table["pcm"], table["share"].copy(), table["padded"].copy(), recordings, targets[recordings]
-    )
+    return Clips(table["pcm"], table["share"].copy(), recordings, targets[recordings])
 
 
 def identity(dataset: Dataset) -> list[tuple[str, str]]:

@@ -49,19 +49,13 @@ def train_classifier(
     def losses(rng: np.random.Generator) -> Iterator[Tensor]:
         while True:
             for batch in np.array_split(rng.permutation(rows), -(-len(rows) // recipe.batch_size)):
-                parts = []
-                # A crop of a padded window might hold nothing of the sound.
-                for padded, length in ((True, inputs.window_length), (False, recipe.crop_length)):
-                    if len(part := batch[clips.padded[batch] == padded]):
-                        pcm = _cropped(levelled(clips.pcm[part], inputs), length, rng)
-                        if recipe.gain_db and not inputs.peak:
-                            pcm = _with_random_gain(pcm, recipe.gain_db, rng)
-                        parts.append(_losses(network, pcm, clips.targets[part], inputs))
-                yield torch.cat(parts).mean()
+                pcm = _cropped(levelled(clips.pcm[batch], inputs), recipe.crop_length, rng)
+                if recipe.gain_db and not inputs.peak:
+                    pcm = _with_random_gain(pcm, recipe.gain_db, rng)
+                yield _losses(network, pcm, clips.targets[batch], inputs).mean()
 
     # An epoch draws as much audio as there is. MFCCs too short to crop get as many steps.
-    crop_s = min(recipe.crop_s or inputs.window_s, inputs.window_s)
-    passes = inputs.window_s / np.where(clips.padded[rows], inputs.window_s, crop_s).mean()
+    passes = max(1, inputs.window_s / (recipe.crop_s or inputs.window_s))
     steps = math.ceil(passes * len(rows) / recipe.batch_size)
     history = fit(
         network,

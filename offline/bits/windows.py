@@ -30,7 +30,7 @@ class Window:
 
 
 def read_windows(path: Path, settings: InputSettings) -> Iterator[Window]:
-    """A short file is padded with zeros. A longer one's last window ends where the file does."""
+    """A short file is padded. A longer one's last window ends where the file does."""
     length = settings.window_length
     previous, held = None, None
     for block in _blocks(path, settings.sample_rate):
@@ -42,7 +42,7 @@ def read_windows(path: Path, settings: InputSettings) -> Iterator[Window]:
         if previous is None:
             raise StreamsedError(f"{path}: the recording is empty")
     elif previous is None:
-        yield Window(np.pad(quantise(mono(held)), (0, length - len(held))), len(held), padded=True)
+        yield Window(_padded(quantise(mono(held)), settings), len(held), padded=True)
     else:
         yield Window(quantise(mono(np.concatenate([previous, held])[-length:])), len(held))
 
@@ -57,6 +57,16 @@ def mono(samples: Samples) -> Floats:
     mean: Floats = samples.mean(axis=1)
     powers = samples.var(axis=0)
     return mean if 3 * mean.var() >= powers.max() else samples[:, powers.argmax()]
+
+
+def _padded(pcm: Pcm, settings: InputSettings) -> Pcm:
+    """An utterance gets the paper's zeros. Music and speech repeat, as silence sounds like a pause.
+
+    With zeros, the CNN-BiGRU is at chance on the first 3 s of files that it otherwise gets right.
+    """
+    if settings.network == "cnn-lstm":
+        return np.pad(pcm, (0, settings.window_length - len(pcm)))
+    return np.resize(pcm, settings.window_length)
 
 
 def _blocks(path: Path, sample_rate: int) -> Iterator[Samples]:

@@ -120,6 +120,9 @@ def sweep(
         typer.Option(help="Where results go.", metavar="DIR", show_default="results/CONFIG"),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="How many models to train at once.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Train on this Dask cluster instead.", metavar="ADDRESS")
+    ] = None,
     tuning: Annotated[
         bool, typer.Option("--tuning", help="Score on validation recordings, not the test ones.")
     ] = False,
@@ -130,11 +133,13 @@ def sweep(
     from offline.bits.sweep import Sweep, plan_jobs, sweep_table
     from offline.cli.progress import counting
     from offline.training.jobs import local_executor, run_jobs
+    from streamsed.executors import open_executor
 
     settings = Sweep.find(config).changed(inputs=inputs, peaks=peaks, seeds=seeds, epochs=epochs)
     work = plan_jobs(settings, open_clips(data, data_options), tuning=tuning)
     out = out or Path("results", Path(config).stem)
-    with local_executor(jobs) as executor, counting("models", len(work)) as on_done:
+    workers = open_executor(jobs, scheduler) if scheduler else local_executor(jobs)
+    with workers as executor, counting("models", len(work)) as on_done:
         table = sweep_table(run_jobs(work, out / "trials", executor=executor, on_done=on_done))
     typer.echo(table, nl=False)
     name = ("peaks" if settings.peaks else "inputs") + ("-tuning.md" if tuning else ".md")

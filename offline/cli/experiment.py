@@ -42,7 +42,8 @@ def experiment(
 
     path = find_config(config)
     if config_kind(path, among=["experiment", "bits-sweep"]) == "bits-sweep":
-        bits.sweep(data, config=config, out=out, jobs=jobs, tuning=tuning, **dict(data_options))
+        options = {"scheduler": scheduler, **dict(data_options)}
+        bits.sweep(data, config=config, out=out, jobs=jobs, tuning=tuning, **options)
         return
     settings = Experiment.read(path)
     systems = settings.systems(path.parent)

@@ -28,6 +28,14 @@ def test_a_short_file_is_padded_with_zeros(tmp_path, length):
     assert (window.fresh_length, window.padded) == (length, True)
 
 
+def test_a_short_file_is_repeated_for_the_music_and_speech_network(tmp_path):
+    soundfile.write(tmp_path / "a.wav", EVERY_SAMPLE[:400], 8000)
+    (window,) = read_windows(
+        tmp_path / "a.wav", SETTINGS.model_copy(update={"network": "cnn-bigru"})
+    )
+    assert window.pcm.tolist() == (EVERY_SAMPLE[:400].tolist() * 3)[:1024]
+
+
 def test_the_last_window_ends_with_the_file(tmp_path):
     windows = windows_of(tmp_path / "a.wav", EVERY_SAMPLE[:2100])
     assert [window.fresh_length for window in windows] == [1024, 1024, 52]
