@@ -21,7 +21,7 @@ class Bank:
     Attributes:
         network: The `network_digest` of the model that gave the embeddings.
         mean, whitening: `(embedding - mean) @ whitening` has about unit variance on such audio.
-        scenes: (scenes, steps, size), whitened: the few most different steps of each short
+        scenes: (scenes, steps, size), whitened: a few telling steps of each short
             scene. Scenes of one recording are neighbours.
     """
 

@@ -16,7 +16,9 @@ from offline.detection.own.embedding import Embedder, network_digest
 from streamsed.arrays import Floats, Samples
 from streamsed.model import Model
 
-SCENES, STEPS_KEPT, TONES = 3000, 4, 60
+SCENES, TONES = 3000, 60
+# Speech and the unlabelled sounds vary the most, and speech is heard all day.
+FAVOURED = {"speech": 4, "": 2}
 CUT_S = 4
 # Added to every variance, as a share of their mean, so that near-empty directions stay small.
 SHRINKAGE = 0.3
@@ -35,7 +37,7 @@ def build_bank(sounds: Sequence[Sound], model: Model, *, scenes: int = SCENES) -
     whitening = directions / np.sqrt(variances + SHRINKAGE * variances.mean())
     whitening /= np.sqrt(np.mean(variances / (variances + SHRINKAGE * variances.mean())))
     whitening = whitening.astype(np.float16).astype(np.float32)
-    kept = np.stack([_most_different((steps - mean) @ whitening) for steps in embedded])
+    kept = np.stack([_telling_steps((steps - mean) @ whitening, rng) for steps in embedded])
     return Bank(network=network_digest(model.path), mean=mean, whitening=whitening, scenes=kept)
 
 
@@ -45,7 +47,7 @@ def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> It
     weights = np.array(
         [
             np.sqrt(max(1, row.seconds / CUT_S) / sizes[row.source, row.label])
-            * (2 if row.label in ("", "speech") else 1)  # these two vary the most
+            * FAVOURED.get(row.label, 1)
             for row in (sound.row for sound in sounds)
         ]
     )
@@ -57,13 +59,14 @@ def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> It
             yield SceneMixer([clip], classes=1, settings=_ONE_VOICE).scene(rng).audio
 
 
-def _most_different(steps: Floats) -> Floats:
-    """Each step farthest from the mean and from those before it: a linear score peaks at such."""
-    distances, picked = np.square(steps).sum(axis=1), []
-    for _ in range(STEPS_KEPT):
-        picked.append(steps[distances.argmax()])
-        distances = np.minimum(distances, np.square(steps - picked[-1]).sum(axis=1))
-    return np.stack(picked)
+def _telling_steps(steps: Floats, rng: np.random.Generator) -> Floats:
+    """Two extremes, where a linear score tends to peak, and two drawn where the sound changes."""
+    lengths = np.square(steps).sum(axis=1, dtype=np.float64)
+    first = lengths.argmax()
+    second = np.minimum(lengths, np.square(steps - steps[first]).sum(axis=1)).argmax()
+    weights = lengths * np.square(steps - np.roll(steps, 3, axis=0)).sum(axis=1) + 1e-9
+    drawn = rng.choice(len(steps), 2, replace=False, p=weights / weights.sum())
+    return steps[[first, second, *drawn]]
 
 
 def main(data: Path) -> None:

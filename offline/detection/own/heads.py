@@ -22,7 +22,8 @@ STEPS_PER_EPOCH, LEAST_ROWS, BANK_SCENES = 32, 16, 256
 POSITIVE_WEIGHT, BANK_WEIGHT = 0.05, 2.0
 # A sound's first steps are like many others'. Most of a row's loss goes to its best steps.
 FOCUS, EVEN_SHARE = 2.0, 0.1
-BUMPS = 12
+# Under one weight decay, a few bumps must be this high to have a say beside the embedding.
+BUMPS, BUMP_HEIGHT = 12, 12
 
 
 class Heads(nn.Module):
@@ -52,10 +53,9 @@ class Heads(nn.Module):
         return (inputs @ self.weight + self.bias).reshape(*inputs.shape[:-1], *self.shape)
 
     def bumps(self, extras: Tensor) -> Tensor:
-        """(batch, steps, extras) -> (batch, steps, extras * BUMPS), about as strong as the rest."""
-        return 4 * torch.exp(-((extras[..., None] - self.centres) / self.widths).square()).flatten(
-            2
-        )
+        """(batch, steps, extras) -> (batch, steps, extras * BUMPS)."""
+        distances = (extras[..., None] - self.centres) / self.widths
+        return BUMP_HEIGHT * torch.exp(-distances.square()).flatten(2)
 
     def logits(self, embedding: NDArray[np.floating], extras: Floats, head: int) -> Floats:
         """(rows, steps, ...) -> one head's (rows, steps, labels)."""

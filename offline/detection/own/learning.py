@@ -28,7 +28,7 @@ from streamsed.errors import StreamsedError
 from streamsed.model import ClassInfo, Model
 
 MAX_LABELS = 200
-OFF_BELOW = 1.5  # logits under the threshold at which an event ends
+OFF_BELOW = 0.7  # logits under the threshold at which an event ends
 
 
 def learn(

@@ -22,7 +22,8 @@ class OwnSettings(Settings):
     scenes: SceneSettings = SceneSettings(
         duration_s=3, voices=((1, 0), (0.3, -10)), speed_octaves=0.2
     )
-    schedule: Schedule = Schedule(epochs=8, learning_rate=3e-3, decay_fraction=0.5, weight_decay=1)
+    # So strong a decay keeps a scorer near the examples' mean, which is all that a few can give.
+    schedule: Schedule = Schedule(epochs=5, learning_rate=3e-3, decay_fraction=0.5, weight_decay=20)
 
     @field_validator("extra_features")
     @classmethod

@@ -15,7 +15,7 @@ from streamsed.arrays import Floats
 
 # Shares of the bank's scenes that may reach the threshold: if the examples allow, and at worst.
 STRICT, LOOSE = 0.001, 0.003
-OWN_NEGATIVES, KEPT_POSITIVES = 0.02, 0.75
+OWN_NEGATIVES, KEPT_POSITIVES = 0.03, 0.75
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
