@@ -36,6 +36,8 @@ class Embedder:
     `features` are the model's own, and may go on with extra ones that its network does not read.
     """
 
+    _state: Floats
+
     def __init__(self, model: Model, features: FeatureSettings | None = None) -> None:
         self.model, self.features = model, features or model.info.features
         self.reset()
@@ -50,4 +52,4 @@ class Embedder:
         return embedding[0], frames[last :: info.frames_per_step, info.features.size :]
 
     def reset(self) -> None:
-        self._state: Floats = self.model.initial_state()
+        self._state = self.model.initial_state()

@@ -25,29 +25,28 @@ logger = logging.getLogger(__name__)
 RISE_DB, DEPTH_DB = 10, 35  # a burst is this far over a band's floor, and this near the clip's top
 ROOM_DB = 15  # between bursts, what is this far below the top is the room
 JOINED_S = 0.24
-# Likeness as a share of the clip's best part. A lull must do better, as it has the room in common.
-BURST_ON, LULL_ON, LULL_OFF = 0.55, 0.85, 0.6
+# Likeness as a share of the clip's best part. A lull must do better: it remembers the burst.
+BURST_ON, LULL_ON = 0.6, 0.85
+STEADY_SHARE, NEIGHBOURS = 0.25, 20
 
 
 class _Part(NamedTuple):
     take: int
     steps: slice
     is_burst: bool
-    depth_db: float  # how far it lies below the clip's top; infinite if silent
+    level_db: float
+    vector: Floats
 
 
 def located(takes: Sequence[Take], bank: Bank, info: ModelInfo) -> list[Take]:
     """The same takes, with the marks of those without times narrowed to their sound."""
-    marks = [take.marks.copy() for take in takes]
+    marks = [take.marks * take.recording.timed for take in takes]
     untimed = [n for n, take in enumerate(takes) if not take.recording.timed]
     parts = [part for n in untimed for part in _parts(n, takes[n], info)]
-    everyday = unit(bank.scenes[:, 0])
+    everyday = unit(bank.scenes.mean(axis=1))
     for label in range(marks[0].shape[1]):
-        own = [part for part in parts if takes[part.take].marks[0, label] == ON]
-        for part in own:
-            marks[part.take][part.steps, label] = OFF
-        if heard := [part for part in own if part.depth_db < DEPTH_DB]:
-            for part, mark in zip(heard, _judged(heard, takes, everyday), strict=True):
+        if own := [part for part in parts if takes[part.take].marks[0, label] == ON]:
+            for part, mark in zip(own, _judged(own, takes, everyday), strict=True):
                 marks[part.take][part.steps, label] = mark
     found = {takes[n].recording.name for n in untimed if (marks[n] == ON).any()}
     labelled = {takes[n].recording.name for n in untimed if takes[n].recording.labels}
@@ -65,6 +64,7 @@ def unit(vectors: Floats) -> Floats:
 
 
 def _parts(number: int, take: Take, info: ModelInfo) -> list[_Part]:
+    """The bursts and the lulls, without the silences."""
     audio = take.audio.astype(np.float32)
     # In wide bands, so that rumble does not hide a faint beep.
     bands = FeatureSettings(sample_rate=info.features.sample_rate, mel_bands=8)
@@ -72,42 +72,51 @@ def _parts(number: int, take: Take, info: ModelInfo) -> list[_Part]:
     decibels = 10 * np.log10(energies.reshape(len(take.marks), -1, bands.size).mean(axis=1))
     strongest = decibels.max(axis=1)
     if audio.std() < 10 ** (SILENCE_DBFS / 20):
-        return [_Part(number, slice(None), False, np.inf)]
-    depths_db = strongest.max() - strongest
+        return []
+    heard = strongest > strongest.max() - DEPTH_DB
     floor = np.maximum(np.quantile(decibels, 0.15, axis=0), strongest.max() - DEPTH_DB - RISE_DB)
-    loud = (decibels > floor + RISE_DB).any(axis=1) & (depths_db < DEPTH_DB)
     gap = round(JOINED_S / info.step_s)
+    loud = (decibels > floor + RISE_DB).any(axis=1) & heard
     bursts = ~spread(~spread(loud, after=gap), before=gap)
-    return [
-        *(_Part(number, steps, True, 0) for steps in runs(bursts)),
-        *(
-            _Part(number, steps, False, float(np.median(depths_db[steps])))
-            for steps in runs(~bursts)
-        ),
-    ]
+    parts = []
+    for is_burst in True, False:
+        for steps in runs(bursts == is_burst):
+            level_db = float(np.quantile(strongest[steps], 0.9 if is_burst else 0.5))
+            if is_burst or heard[steps].mean() > 0.5:
+                amplitudes = 10 ** (np.minimum(strongest[steps], level_db) / 20)
+                vector = unit(amplitudes @ take.embedding[steps].astype(np.float32))
+                parts.append(_Part(number, steps, is_burst, level_db, vector))
+    return parts
 
 
 def _judged(parts: Sequence[_Part], takes: Sequence[Take], everyday: Floats) -> list[int]:
     """A mark for each part of one label's clips."""
-    means = [takes[part.take].embedding[part.steps].mean(0, np.float32) for part in parts]
-    vectors = unit(np.stack(means))
     _, clip_of = np.unique([takes[part.take].recording.name for part in parts], return_inverse=True)
     clips = clip_of == np.arange(clip_of.max() + 1)[:, None]
     is_burst = np.array([part.is_burst for part in parts])
-    has_burst = (clips & is_burst).any(axis=1)
-    is_steady = has_burst.mean() <= 0.5
-    # A steady sound is its clips' lull. Among clips with bursts, one without any missed the sound.
-    usual = ~is_burst if is_steady else is_burst
+    levels_db = np.array([part.level_db for part in parts])
+    tops_db = np.where(clips, levels_db, -np.inf).max(axis=1)
+    is_flat = ~(clips & is_burst).any(axis=1)
+    # A clip without bursts is a steady sound, or, if it is faint among bursts, has missed it.
+    missed = is_flat & (tops_db < np.median(tops_db) - ROOM_DB) & (is_flat.mean() < 0.5)
+    is_steady = (is_flat & ~missed).mean() >= STEADY_SHARE
+    is_room = ~is_burst & (levels_db < tops_db[clip_of] - ROOM_DB) & ~is_steady | missed[clip_of]
 
-    similarities = np.clip(vectors @ vectors.T, 1e-3, 1) * usual
+    vectors = np.stack([part.vector for part in parts])
+    if is_room.any():
+        # Whatever is heard in one room is alike in that.
+        room = unit(vectors[is_room].mean(axis=0))
+        vectors = unit(vectors - np.outer(vectors @ room, room))
+    similarities = np.clip(vectors @ vectors.T, 1e-3, 1) * (~is_burst if is_steady else ~is_room)
     nearest = np.stack([similarities[:, clip].max(axis=1) for clip in clips])
-    likeness = (nearest * ~clips if len(clips) > 1 else nearest).mean(axis=0) + 1e-9
+    # The sound is in every clip and a stray one in some, so the least like half of them judges.
+    judges = len(clips) - 1 if is_steady else len(clips) // 2
+    likeness = np.sort(nearest, axis=0)[: max(1, judges)].mean(axis=0) + 1e-9
     # Talk or clatter can be in every clip too, but is no news to the bank.
-    likeness *= 1 - np.clip((vectors @ everyday.T).max(axis=1), 0, 0.9)
-    best = np.where(clips & (is_burst | is_steady), likeness, 0).max(axis=1)[clip_of]
+    familiarity = np.sort(vectors @ everyday.T)[:, -NEIGHBOURS:].mean(axis=1)
+    likeness *= (1 - familiarity) ** 2 * ~is_room
+    best = np.where(clips, likeness, 0).max(axis=1)[clip_of]
 
-    on = (best > 0) & (likeness >= best * np.where(is_burst | is_steady, BURST_ON, LULL_ON))
-    off = ~is_burst & (likeness < best * LULL_OFF)
-    is_room = np.array([part.depth_db > ROOM_DB for part in parts]) & (not is_steady)
-    marks: list[int] = np.select([is_room, on, off], [OFF, ON, OFF], UNSURE).tolist()
+    on = likeness >= best * np.where(is_burst | is_steady, BURST_ON, LULL_ON)
+    marks: list[int] = np.select([is_room, on], [OFF, ON], UNSURE).tolist()
     return marks

@@ -9,7 +9,7 @@ from offline.detection.own.bank import Bank
 from offline.detection.own.locating import unit
 from offline.detection.own.takes import ON, Take
 
-LIKENESS, MAX_SHARE = 0.9, 0.03
+LIKENESS, MAX_SHARE = 0.85, 0.03
 
 
 def unlike_scenes(takes: Sequence[Take], bank: Bank) -> NDArray[np.bool]:

@@ -62,6 +62,13 @@ def test_a_steady_sound_is_not_mistaken_for_the_room_around_a_knock(tmp_path, ta
     assert all((take.marks[-STEPS:] == ON).all() for take in takes_of(tmp_path))
 
 
+def test_a_steady_clip_is_kept_among_clips_of_the_same_sound_in_bursts(tmp_path, takes_of):
+    rng = np.random.default_rng(0)
+    write_clips(tmp_path / "hiss", lambda rng: rng.standard_normal(RATE), 4)
+    write(tmp_path / "hiss/steady.wav", room(rng, 3, (0, rng.standard_normal(3 * RATE))))
+    assert (takes_of(tmp_path)[-1].marks == ON).all()
+
+
 def test_a_clip_that_missed_the_sound_is_named_and_left_out(tmp_path, takes_of, caplog):
     write_clips(tmp_path / "whoop", whoop, 4)
     write(tmp_path / "whoop/missed.wav", room(np.random.default_rng(1), 3))
