@@ -8,12 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from streamsed.audio.folders import find_audio
-from streamsed.errors import StreamsedError
+from streamsed.errors import StreamsedError, one_line
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.receipts import Receipts, file_hash
 from streamsed.replay import Output, Replay
 from streamsed.sinks.tables import TableFormat
+from streamsed.urls import is_url
 
 
 @dataclass
@@ -27,9 +28,11 @@ def plan_replays(paths: Sequence[Path], options: DetectionOptions, *, name: str 
     """A replay for each file, and for each recording below each folder."""
     plan, found = Plan(), {}
     for path in paths:
-        if not path.is_dir():
+        if is_url(str(path)):
+            plan.problems.append("a URL is not a file; streams go to `streamsed live --input`")
+        elif not path.is_dir():
             found[path] = path.name
-        elif recordings := find_audio(path):
+        elif recordings := find_audio(path, on_error=lambda e: plan.problems.append(one_line(e))):
             found |= {each: each.relative_to(path).as_posix() for each in recordings}
         else:
             plan.problems.append(f"{path}: no recordings in this folder")

@@ -5,12 +5,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from streamsed.errors import StreamsedError
 from streamsed.extras import needs_extra
+from streamsed.files import exit_at_once
 
 CONNECT_TIMEOUT_S = 10
 
@@ -35,6 +36,10 @@ def open_executor(
         with ProcessPoolExecutor(jobs, context, _start_worker, (initializer,)) as pool:
             try:
                 yield pool
+            except BrokenExecutor:
+                raise StreamsedError(
+                    "a worker process died, perhaps for want of memory; run again to go on"
+                ) from None
             except BaseException:
                 for worker in multiprocessing.active_children():
                     worker.terminate()
@@ -55,6 +60,7 @@ def _cluster(address: str) -> Iterator[Executor]:
 
 def _start_worker(initializer: Callable[[], None] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    signal.signal(signal.SIGTERM, lambda *_: exit_at_once(1))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if initializer is not None:
         initializer()
@@ -64,7 +70,7 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)
+    exit_at_once(1)
 
 
 class _InProcess(Executor):

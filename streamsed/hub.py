@@ -1,7 +1,7 @@
 """Numbers a run's messages and hands them to its sinks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Literal, Protocol
 
@@ -15,10 +15,20 @@ class Sink(Protocol):
 
 
 class Hub:
-    """Each detector counts its events from 1; here they get ids that are unique in the run."""
+    """Each detector counts its events from 1; here they get ids that are unique in the run.
 
-    def __init__(self, sinks: Sequence[Sink], *, mode: Literal["live", "replay"]) -> None:
-        self._sinks, self._mode = sinks, mode
+    A sink that can't be written is left out from then on, so that the others miss nothing.
+    """
+
+    def __init__(
+        self,
+        sinks: Sequence[Sink],
+        *,
+        mode: Literal["live", "replay"],
+        on_failure: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.failure: OSError | None = None
+        self._sinks, self._mode, self._on_failure = sinks, mode, on_failure
         self._run = os.urandom(6).hex()
         self._sequence, self._event_ids = count(1), count(1)
         self._open: dict[tuple[str, int], Message] = {}
@@ -39,4 +49,9 @@ class Hub:
         else:
             whole["id"] = self._open.pop((source, message["id"]))["id"]
         for sink in self._sinks:
-            sink.send(whole)
+            try:
+                sink.send(whole)
+            except OSError as error:
+                self._sinks = [each for each in self._sinks if each is not sink]
+                self.failure = error
+                self._on_failure()

@@ -43,7 +43,8 @@ class Listener:
         self._clock = StreamClock()
         self._stream: Stream | None = None
         self._format: Format | None = None
-        self._is_open = self._is_lost = False
+        self._refused: Format | None = None
+        self._is_connected = self._is_open = self._is_lost = False
         self._audio_until = self._heard_at = self._said_at = time.monotonic()
 
     @property
@@ -66,6 +67,7 @@ class Listener:
             if self.has_ended:
                 return
             self._heard_at = time.monotonic()
+            self._is_connected = isinstance(item, Chunk | Format)
             if isinstance(item, Chunk):
                 if self._is_open or self._open(item):
                     yield from self._take(item)
@@ -80,7 +82,8 @@ class Listener:
         """Notices a stall, and repeats each second that a source is lost."""
         if not was_awake:  # this process was suspended, which is not the source's fault
             self._heard_at = now
-        if self._format and not self._is_lost and now - self._heard_at > STALL_S:
+        if self._is_connected and now - self._heard_at > STALL_S:
+            self._is_connected = False
             self._lose(f"no audio for {STALL_S:g} s")
             self.feed.source.hang_up()
         elif self._is_lost and now - self._said_at >= 1 - TICK_S / 2:
@@ -107,6 +110,9 @@ class Listener:
             self.stream.open(*self._format, gap_s=gap_s)
         except StreamsedError as error:
             if self.stream.time:  # it came back changed, and may change again
+                if self._format != self._refused:
+                    self._refused = self._format
+                    log.warning("%s: %s; waiting for it", self.stream.name, error)
                 self.feed.source.hang_up()
             else:
                 self.end(Ended(StreamsedError(f"{self.stream.name}: {error}")))
@@ -135,7 +141,7 @@ class Listener:
 def listen(
     inputs: Sequence[Input], model: Model, sink: Sink, *, wait: bool, stop: threading.Event
 ) -> None:
-    """Runs until `stop` is set or every source has ended, and then raises the last error, if any.
+    """Runs until `stop` is set or every source has ended, which raises the last error, if any.
 
     With `wait`, a source that is absent at the start is waited for.
     """
@@ -166,7 +172,7 @@ def listen(
         for each in running:
             if not each.has_ended:
                 each.end(None)
-    if error:
+    if error and not stop.is_set():
         raise error
 
 

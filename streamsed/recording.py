@@ -1,60 +1,79 @@
 """Recording examples from a microphone."""
 
 import threading
-from collections.abc import Callable
+import wave
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
-from streamsed.arrays import Samples
-from streamsed.audio.feed import Ended, Feed, Item
+from streamsed.arrays import Samples, to_int16
+from streamsed.audio.feed import Ended, Feed, Item, Lost
 from streamsed.audio.microphone import OPEN_TIMEOUT_S
-from streamsed.audio.source import STALL_S, Chunk, Format, Source
+from streamsed.audio.source import STALL_S, Chunk, Source
 from streamsed.errors import StreamsedError
 from streamsed.files import atomic_path
 
 
-def record(
-    source: Source, *, seconds: float, stop: threading.Event, on_block: Callable[[Samples], None]
-) -> tuple[Samples, int]:
-    """Audio and its rate. There is less than `seconds` if `stop` is set or the source is lost."""
-    inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
-    feed = Feed(source, inbox, wait=False)
-    feed.start()
-    blocks: list[Samples] = []
-    rate = held = 0
-    try:
-        while not stop.is_set() and held < max(1, seconds * rate):
-            item = inbox.get(timeout=STALL_S if rate else OPEN_TIMEOUT_S + 1)[1]
-            feed.taken(1)
-            if isinstance(item, Format):
-                rate = item.sample_rate
-            elif isinstance(item, Chunk):
-                blocks.append(item.samples)
-                held += len(item.samples)
-                on_block(item.samples)
-            elif isinstance(item, Ended) and item.error:
-                raise item.error
-            else:
-                break
-    except Empty:
-        pass
-    finally:
-        feed.close()
-    if not blocks:
-        raise StreamsedError(f"{source.name} gave no audio")
-    return np.concatenate(blocks)[: max(1, round(seconds * rate))], rate
+class Example(NamedTuple):
+    path: Path
+    duration_s: float
+    peak: float
+    is_whole: bool
 
 
-def save_example(folder: Path, samples: Samples, sample_rate: int) -> Path:
-    """Writes a new file into a class folder, and never over one."""
+def record_example(
+    source: Source,
+    folder: Path,
+    *,
+    seconds: float,
+    channels: Sequence[int] | None,
+    stop: threading.Event,
+    on_block: Callable[[float, Samples], None],
+) -> Example:
+    """Writes a new 16-bit file into a class folder. A stop or a lost source cuts it short."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}"
     names = (folder / f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
     path = next(each for each in names if not each.exists())
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        soundfile.write(file, samples, sample_rate, "PCM_24", format="WAV")
-    return path
+    inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
+    with closing(Feed(source, inbox, wait=False)) as feed, atomic_path(path) as partial:
+        feed.start()
+        blocks = _blocks(feed, inbox)
+        if (first := next(blocks, None)) is None:
+            raise StreamsedError(f"{source.name} gave no audio")
+        rate, done, peak = first[0], 0, 0.0
+        picked = [number - 1 for number in channels or range(1, first[1].shape[1] + 1)]
+        with wave.open(str(partial), "wb") as file:
+            file.setparams((len(picked), 2, rate, 0, "NONE", ""))
+            for _, block in chain([first], blocks):
+                block = block[: round(seconds * rate) - done, picked]
+                file.writeframes(to_int16(block).tobytes())
+                done, peak = done + len(block), max(peak, float(np.abs(block).max()))
+                on_block(done / rate, block)
+                if (is_whole := done == round(seconds * rate)) or stop.is_set():
+                    break
+        if not peak:
+            raise StreamsedError(f"{source.name} gives only zeros; is it muted? Nothing was saved")
+    return Example(path, done / rate, peak, is_whole)
+
+
+def _blocks(feed: Feed, inbox: "SimpleQueue[tuple[Feed, Item]]") -> Iterator[tuple[int, Samples]]:
+    """The rate and each block, until the source is lost."""
+    rate = 0
+    with suppress(Empty):
+        while True:
+            item = inbox.get(timeout=STALL_S if rate else OPEN_TIMEOUT_S + 1)[1]
+            feed.taken(1)
+            if isinstance(item, Ended) and item.error:
+                raise item.error
+            if isinstance(item, Ended | Lost):
+                return
+            if isinstance(item, Chunk):
+                yield rate, item.samples
+            else:
+                rate = item.sample_rate

@@ -74,6 +74,7 @@ class Replay:
                         raise Interrupted
                     run_alone(model, stream.work_on(block))
                     on_progress(min(1, end_s / (decoder.duration_s or float("inf"))))
+                stream.stop("end_of_input")
             except (StreamsedError, Interrupted) as error:
                 if stream.state is not None:
                     stream.stop("shutdown" if stop.is_set() else "source_lost")
@@ -84,7 +85,6 @@ class Replay:
                 stream.observers = ()
                 stream.stop("shutdown")
                 raise
-            stream.stop("end_of_input")
             if self.output:
                 table.finish()
                 file.close()

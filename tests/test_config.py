@@ -4,7 +4,6 @@ import pytest
 
 from streamsed.config import Config
 from streamsed.errors import StreamsedError
-from streamsed.text import public_url
 
 TWO_SOURCES = """
 model = "models/home.onnx"
@@ -72,21 +71,3 @@ def test_mistakes_are_named_and_show_no_password(load, text, cause):
     with pytest.raises(StreamsedError, match=f"home.toml: .*{cause}") as refusal:
         load(text)
     assert "s3cret" not in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://me:s3cret@cam:554/a", "rtsp://cam:554/a"),
-        ("rtsp://me:s3@c/r?e t#@cam/a", "rtsp://cam/a"),
-        ("rtsp://me:key=s3cret@cam/a", "rtsp://cam/a"),
-        ("http://cam/a?user=me&p=s3cret", "http://cam/a"),
-        ("http://cam/a?user=me&password=s3@cret", "http://cam/a"),
-        (
-            "rtsp://cam/user=me&password=s3cret&channel=1",
-            "rtsp://cam/user=me&password=***&channel=1",
-        ),
-    ],
-)
-def test_a_urls_public_form_has_no_secret(url, shown):
-    assert public_url(url) == shown

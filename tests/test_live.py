@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamsed import clock
+from streamsed import clock, live
 from streamsed.audio.source import Chunk, Format
 from streamsed.hub import Hub
 from streamsed.live import Input, listen
@@ -65,3 +65,34 @@ def test_utc_stays_true_over_weeks_of_drift_and_late_blocks(monkeypatch, drift):
         stream_clock.observe(stream_s, now)
     moment = datetime.fromisoformat(stream_clock.utc(weeks_s - 1)).timestamp()
     assert moment == pytest.approx(1.8e9 + (weeks_s - 1) * (1 + drift), abs=0.005)
+
+
+def test_a_device_that_reopens_without_audio_is_opened_again(toy, monkeypatch):
+    monkeypatch.setattr(live, "STALL_S", 0.5)
+    stop, hung_up, openings = threading.Event(), threading.Event(), []
+
+    def connect():
+        hung_up.clear()
+        openings.append(time.monotonic())
+        if len(openings) == 3:
+            stop.set()
+        yield Format(RATE, 2)
+        if len(openings) == 1:
+            yield Chunk(burst(), time.monotonic())
+        hung_up.wait()
+
+    source = SimpleNamespace(name="mic", comes_back=True, connect=connect, hang_up=hung_up.set)
+    listen([Input(source, DetectionOptions())], toy, Hub([], mode="live"), wait=False, stop=stop)
+    assert len(openings) == 3
+
+
+def test_a_sink_that_fails_costs_the_others_no_message():
+    def fail(message):
+        raise BrokenPipeError
+
+    got = []
+    hub = Hub([SimpleNamespace(send=fail), SimpleNamespace(send=got.append)], mode="replay")
+    for state in ("on", "off"):
+        hub.send({"type": "event", "source": "a", "id": 7, "state": state})
+    assert [each["state"] for each in got] == ["on", "off"]
+    assert isinstance(hub.failure, BrokenPipeError)

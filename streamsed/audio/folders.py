@@ -1,6 +1,6 @@
 """Finding recordings in folders."""
 
-import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _SOUND = """aac ac3 aif aifc aiff amr ape au awb bwf caf flac m4a m4b mka mp2 mp3 oga ogg opus rf64
@@ -14,20 +14,26 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
-def find_audio(folder: Path) -> list[Path]:
-    """The recordings below `folder`, sorted. Links are followed, except around a loop."""
-    return sorted(_walk(folder, frozenset()))
+def find_audio(folder: Path, *, on_error: Callable[[OSError], None] | None = None) -> list[Path]:
+    """The recordings below `folder`, sorted. Links are followed, except around a loop.
 
+    A subfolder that can't be read is an error, unless there is an `on_error` to tell.
+    """
 
-def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
-    if (real := folder.resolve()) in above:
-        return []
-    found = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            path = Path(entry.path)
-            if not entry.is_dir():
-                found += [path] if is_audio(path) else []
-            elif not entry.name.startswith("."):
-                found += _walk(path, above | {real})
-    return found
+    def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
+        if (real := here.resolve()) in above:
+            return
+        try:
+            entries = [each for each in here.iterdir() if not each.name.startswith(".")]
+            folders = {each for each in entries if each.is_dir()}
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            return
+        yield from (each for each in entries if each not in folders and is_audio(each))
+        for each in folders:
+            if each.name != "lost+found":
+                yield from walk(each, above | {real})
+
+    return sorted(walk(folder, frozenset()))

@@ -13,6 +13,7 @@ from streamsed.audio import capture
 from streamsed.audio.devices import lasting_name
 from streamsed.audio.source import Chunk, Format
 from streamsed.errors import StreamsedError, Unavailable
+from streamsed.urls import is_url
 
 OPEN_TIMEOUT_S = 10.0
 
@@ -28,6 +29,8 @@ class Microphone:
     def __init__(
         self, device: str | None, *, sample_rate: int | None, channels: int | None, block_s: float
     ) -> None:
+        if device and is_url(device):
+            raise StreamsedError("a URL is not a device; give it as the input")
         self.name = lasting_name(device or "default")
         self._request = capture.Request(device, False, sample_rate, channels, block_s)
         self._process: subprocess.Popen[bytes] | None = None

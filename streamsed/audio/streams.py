@@ -5,7 +5,6 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator
-from urllib.parse import quote, unquote
 
 import av
 import numpy as np
@@ -16,7 +15,7 @@ from streamsed.audio.limits import check_format
 from streamsed.audio.source import STALL_S, Chunk, Format
 from streamsed.audio.track import Track
 from streamsed.errors import StreamsedError, Unavailable
-from streamsed.text import public_url
+from streamsed.urls import Url
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 OPEN_TIMEOUT_S = 8.0
@@ -30,14 +29,13 @@ class NetworkStream:
     comes_back = True
 
     def __init__(self, url: str, *, verify_tls: bool = True) -> None:
-        self.name = public_url(url)
-        scheme, _, rest = url.partition("://")
-        if scheme.lower() not in SCHEMES or not rest:
+        parsed = Url.parse(url)
+        if parsed.scheme not in SCHEMES or not parsed.host:
             raise StreamsedError(
-                f"the input must be - or a URL that starts with {', '.join(SCHEMES)}; "
+                f"the input must be - or a URL with a host that starts with {', '.join(SCHEMES)}; "
                 "for a file, use `streamsed replay`"
             )
-        self._url = f"{scheme.lower()}://{_with_encoded_password(rest)}"
+        self.name, self._url = parsed.public, parsed.encoded
         self._options = _QUICK_START | {
             "rtsp_transport": "tcp",
             "protocol_whitelist": "rtsp,rtsps,rtp,udp,http,https,httpproxy,tcp,tls,crypto",
@@ -59,7 +57,7 @@ class NetworkStream:
         except av.FFmpegError as error:  # its full text holds the URL
             cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
             raise Unavailable(f"can't open {self.name}: {cause}") from None
-        for item in _read(container, self.name):
+        for item in _read(container, self.name, stall_s=STALL_S):
             if self._hung_up.is_set():
                 return
             yield item
@@ -107,20 +105,12 @@ class StandardInput:
                 yield Chunk(values.astype(np.float32).reshape(count, -1) * scale, time.monotonic())
 
 
-def _with_encoded_password(rest: str) -> str:
-    """People paste passwords with @, # or / as they are."""
-    credentials, at, place = rest.rpartition("@")
-    user, colon, password = credentials.partition(":")
-    port = password.partition("/")[0]
-    if not colon or "/" in user or (port.isdecimal() and port != password):
-        return rest
-    return f"{user}:{quote(unquote(password), safe='')}{at}{place}"
-
-
-def _read(container: InputContainer, name: str) -> Iterator[Format | Chunk]:
+def _read(
+    container: InputContainer, name: str, *, stall_s: float | None = None
+) -> Iterator[Format | Chunk]:
     with container:
         try:
-            track = Track(container)
+            track = Track(container, stall_s=stall_s)
         except StreamsedError as error:
             has_audio = bool(container.streams.audio)
             raise (Unavailable if has_audio else StreamsedError)(f"{name} {error}") from None
@@ -132,7 +122,8 @@ def _chunks(track: Track) -> Iterator[Chunk]:
     """What piled up while connecting goes into one chunk, since only its end is of the present."""
     pieces: list[Samples] = []
     held = lost = 0
-    backlog_until = time.monotonic() + BACKLOG_WAIT_S
+    heard_at = time.monotonic()
+    backlog_until = heard_at + BACKLOG_WAIT_S
     for piece in track.pieces():
         now = time.monotonic()
         is_hole = isinstance(piece, int)
@@ -143,6 +134,8 @@ def _chunks(track: Track) -> Iterator[Chunk]:
         if held and (is_hole or held >= least_s * track.sample_rate):
             yield Chunk(np.concatenate(pieces), now, lost)
             pieces, held, lost = [], 0, 0
-        lost += piece if isinstance(piece, int) else 0
+        if isinstance(piece, int):  # a camera's timestamps also jump when its clock is set
+            lost += min(piece, round((now - heard_at) * track.sample_rate))
+        heard_at = now
     if held:
         yield Chunk(np.concatenate(pieces), time.monotonic(), lost)

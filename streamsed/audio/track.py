@@ -1,5 +1,6 @@
 """The sound track of an open container, as samples at one rate and channel count."""
 
+import time
 from collections.abc import Iterator
 
 import av
@@ -16,15 +17,18 @@ MIN_HOLE_S, MAX_HOLE_S = 0.25, 600.0
 
 
 class Track:
-    """Keeps the format of the first frame, whatever later frames change to."""
+    """Keeps the format of the first frame, whatever later frames change to.
 
-    def __init__(self, container: InputContainer) -> None:
+    With `stall_s`, it ends when only other tracks have come for that long.
+    """
+
+    def __init__(self, container: InputContainer, *, stall_s: float | None = None) -> None:
         if not container.streams.audio:
             raise StreamsedError("has no audio track")
         self.stream = container.streams.audio[0]
         self.damaged = False
         self._container = container
-        self._lost_s = 0.0
+        self._stall_s, self._lost_s = stall_s, 0.0
         self._frames = self._decode()
         self._first = next(self._frames, None)
         if self._first is None:
@@ -55,10 +59,16 @@ class Track:
             yield resampler.flush()
 
     def _decode(self) -> Iterator[av.AudioFrame]:
+        heard_at = time.monotonic()
         try:
-            for packet in self._container.demux(self.stream):
+            for packet in self._container.demux():
+                if self._stall_s is not None and time.monotonic() - heard_at > self._stall_s:
+                    return
+                if packet.stream.index != self.stream.index:
+                    continue
                 try:
                     yield from self.stream.decode(packet)
+                    heard_at = time.monotonic()
                 except av.FFmpegError:
                     self.damaged = True
                     self._lost_s += float((packet.duration or 0) * (packet.time_base or 0))

@@ -4,7 +4,8 @@ import logging
 import sys
 from collections.abc import Callable
 
-from streamsed.text import printable, without_secrets
+from streamsed.text import printable
+from streamsed.urls import without_secrets
 
 
 class StderrHandler(logging.Handler):

@@ -96,11 +96,12 @@ def live(
         def observers(source: str) -> Sequence[Observer]:
             return wiring.observers(source) + ([dashboard.panel(source)] if dashboard else [])
 
+        # A device that may be absent goes by what was asked for, so its name never changes.
+        wait = settings.wait_device or len(sources) > 1
         inputs = [
-            Input(source, each, each.name, observers)
+            Input(source, each, each.name or (source.name if wait else None), observers)
             for source, each in zip(sources, settings.source, strict=True)
         ]
-        wait = settings.wait_device or len(inputs) > 1
         listen(inputs, network, Hub(wiring.sinks, mode="live"), wait=wait, stop=stop)
 
 

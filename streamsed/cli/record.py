@@ -1,15 +1,14 @@
 """`streamsed record`."""
 
-import itertools
 import logging
 import sys
-import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from streamsed import recording
 from streamsed.arrays import Samples
 from streamsed.audio.microphone import Microphone
 from streamsed.cli import shared_options as shared
@@ -18,6 +17,7 @@ from streamsed.cli.signals import stop_on_signals
 from streamsed.errors import StreamsedError
 from streamsed.events import to_dbfs
 from streamsed.options import DetectionOptions
+from streamsed.recording import record_example
 from streamsed.text import printable
 
 BLOCK_S, MAX_SECONDS = 0.1, 3600
@@ -42,31 +42,26 @@ def record(
     for number in range(1, count + 1):
         if stop.is_set():
             break
-        samples, rate = _take(source, seconds, stop, f"Recording {number} of {count}")
-        samples = samples[:, [each - 1 for each in picked]] if picked else samples
-        if not samples.any():
-            raise StreamsedError(f"{source.name} gives only zeros; is it muted? Nothing was saved")
-        path = recording.save_example(folder, samples, rate)
-        peak = float(abs(samples).max())
-        length = f"{len(samples) / rate:.1f} s"
-        print(f"{printable(str(path))}  {length}, peak {to_dbfs(peak**2):.0f} dBFS", flush=True)
-        if peak > 0.999:
-            log.warning("%s is clipped; turn the input's gain down", path)
-        if len(samples) < round(seconds * rate) and not stop.is_set():
-            raise StreamsedError(f"{source.name} stopped after {length}")
+        with progress_bar(seconds) as show:
+            on_block = partial(_show, show, f"Recording {number} of {count}", source)
+            example = record_example(
+                source, folder, seconds=seconds, channels=picked, stop=stop, on_block=on_block
+            )
+        about = f"{example.duration_s:.1f} s, peak {to_dbfs(example.peak**2):.0f} dBFS"
+        print(f"{printable(str(example.path))}  {about}", flush=True)
+        if example.peak > 0.999:
+            log.warning("%s is clipped; turn the input's gain down", example.path)
+        if not example.is_whole and not stop.is_set():
+            raise StreamsedError(f"{source.name} stopped after {example.duration_s:.1f} s")
 
 
-def _take(
-    source: Microphone, seconds: float, stop: threading.Event, caption: str
-) -> tuple[Samples, int]:
-    blocks = itertools.count(1)
-    with progress_bar(seconds) as show:
-
-        def on_block(block: Samples) -> None:
-            if (heard := next(blocks)) == 1:
-                print(
-                    f"{caption} from {printable(source.name)}: make the sound now", file=sys.stderr
-                )
-            show(heard * BLOCK_S, f"{to_dbfs(float(block.var())):4.0f} dBFS")
-
-        return recording.record(source, seconds=seconds, stop=stop, on_block=on_block)
+def _show(
+    show: Callable[[float, str], None],
+    caption: str,
+    source: Microphone,
+    at_s: float,
+    block: Samples,
+) -> None:
+    if at_s < 1.5 * BLOCK_S:
+        print(f"{caption} from {printable(source.name)}: make the sound now", file=sys.stderr)
+    show(at_s, f"{to_dbfs(float(block.var())):4.0f} dBFS")

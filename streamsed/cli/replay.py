@@ -82,7 +82,10 @@ def replay(
     options = DetectionOptions.checked(
         source.model_dump(include=set(DetectionOptions.model_fields))
     )
-    plan = plan_replays(paths, options, name=source.name or ("replay" if mqtt else None))
+    several = len(paths) > 1 or paths[0].is_dir()
+    # A config's source only lends its settings to many files, but MQTT wants one device for all.
+    name = (source.name or "replay") if mqtt else None if several and config else source.name
+    plan = plan_replays(paths, options, name=name)
     if plot and len(plan.replays) > 1:
         raise StreamsedError(f"--plot draws one recording, not {len(plan.replays)}")
     if out:
@@ -94,9 +97,8 @@ def replay(
 
     with ExitStack() as stack:
         wiring = Wiring(settings, network, stack, live=False, stop=stop)
-        several = len(paths) > 1 or paths[0].is_dir()
         wiring.add(JsonLines() if json else PlainLines(show_source=several), name="standard output")
-        hub = Hub(wiring.sinks, mode="replay")
+        hub = Hub(wiring.sinks, mode="replay", on_failure=stop.set)
         if is_parallel:
             outcomes = _in_parallel(plan, network, hub, stop, jobs=jobs, scheduler=scheduler)
         else:
@@ -108,8 +110,8 @@ def replay(
                     logger.error("%s", problem)
                     failures += 1
         except Interrupted:
-            raise Exit(INTERRUPTED) from None
-    raise Exit(1 if failures else 0)
+            raise hub.failure or Exit(INTERRUPTED) from None
+    raise hub.failure or Exit(1 if failures else 0)
 
 
 def _in_turn(
@@ -138,8 +140,6 @@ def _in_turn(
                     observers=[*wiring.observers(each.source), *pictures],
                     on_progress=lambda part: show(done + part, each.name),  # noqa: B023
                 )
-            except BrokenPipeError:
-                raise
             except (StreamsedError, OSError) as error:
                 yield one_line(error)
             else:

@@ -4,6 +4,8 @@ import os
 import signal
 import threading
 
+from streamsed.files import exit_at_once
+
 GRACE_S = 1.6
 
 
@@ -21,7 +23,7 @@ def stop_on_signals(*, forced_status: int) -> threading.Event:
         os.read(reader, 1)
         stop.set()
         threading.Event().wait(GRACE_S)
-        os._exit(forced_status)
+        exit_at_once(forced_status)
 
     threading.Thread(target=watch, daemon=True).start()
     return stop

@@ -8,14 +8,15 @@ import ssl
 import tempfile
 from itertools import count
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from streamsed.config import MqttConfig
 from streamsed.errors import StreamsedError
-from streamsed.text import digest, public_url, slug
+from streamsed.text import digest, slug
+from streamsed.urls import Url
 
 KEEPALIVE_S = 5
 MAX_QUEUED_EVENTS = 1000
@@ -25,16 +26,16 @@ log = logging.getLogger(__name__)
 
 class Broker:
     def __init__(self, config: MqttConfig) -> None:
-        url = config.url.get_secret_value()
-        url = url if "://" in url else f"mqtt://{url}"
-        self.name = public_url(url)
+        text = config.url.get_secret_value()
+        url = Url.parse(text if "://" in text else f"mqtt://{text}")
+        self.name = url.public
         try:
             place = urlsplit(self.name)
             port = place.port
         except ValueError:
             place = urlsplit("")
         if place.scheme not in ("mqtt", "mqtts") or not place.hostname:
-            raise StreamsedError(f"{self.name} is not like mqtt://HOST[:PORT] or mqtts://HOST")
+            raise StreamsedError("the broker's URL is not like mqtt://HOST[:PORT] or mqtts://HOST")
         if config.ca_file and place.scheme != "mqtts":
             raise StreamsedError(f"mqtt.ca_file is set, but {self.name} is not mqtts://")
         self._tls = None
@@ -44,10 +45,9 @@ class Broker:
             except OSError as error:
                 raise StreamsedError(f"{config.ca_file}: {error.strerror}") from None
         self._host, self._port = place.hostname, port or (8883 if self._tls else 1883)
-        user, _, password = url.partition("://")[2].rpartition("@")[0].partition(":")
-        self._user = unquote(user) or os.environ.get("STREAMSED_MQTT_USERNAME") or config.username
+        self._user = url.user or os.environ.get("STREAMSED_MQTT_USERNAME") or config.username
         self._password = (
-            unquote(password)
+            url.password
             or os.environ.get("STREAMSED_MQTT_PASSWORD")
             or (config.password and config.password.get_secret_value())
         )

@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from streamsed.arrays import Samples
+from streamsed.arrays import Samples, to_int16
 from streamsed.detector import MAX_BRIDGED_GAP_S, Detector
 from streamsed.events import Event
 from streamsed.files import atomic_path
@@ -122,7 +122,7 @@ class ClipCutter:
         if detector is not self._detector or missing > MAX_BRIDGED_GAP_S * detector.sample_rate:
             self._blocks.clear()
             self._held = missing = 0
-        scaled = np.clip(np.rint(audio * 32768), -32768, 32767).astype(np.int16)
+        scaled = to_int16(audio)
         self._blocks.append(np.pad(scaled, ((missing, 0), (0, 0))) if missing else scaled)
         self._held += len(self._blocks[-1])
         self._detector, self._end = detector, end

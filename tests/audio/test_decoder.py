@@ -124,6 +124,7 @@ def test_folders_give_recordings_only_and_survive_a_loop_of_links(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "b/loop").symlink_to(tmp_path)
+    (tmp_path / "knot").symlink_to(tmp_path / "knot")
     assert find_audio(tmp_path) == [tmp_path / "a.mp4", tmp_path / "b/c.WAV"]
 
 

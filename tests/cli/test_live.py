@@ -168,7 +168,7 @@ def test_a_password_works_as_pasted_and_shows_nowhere(live, drone, tmp_path):
         wrong = run("live", "--no-publish", "--input", radio.start().url.replace("#1", "#2"))
         assert_refused(wrong, "401")
         with live("--input", radio.url, "--clips", tmp_path, "--log", tmp_path / "log") as running:
-            assert running.next(state="on")["source"] == f"http://127.0.0.1:{radio.port}/radio"
+            assert running.next(state="on")["source"] == f"http://127.0.0.1:{radio.port}"
             running.stop()
     written = str(list(tmp_path.rglob("*.wav"))) + (tmp_path / "log").read_text()
     assert "low/" in written and "s3cret" not in written + wrong.stderr

@@ -156,7 +156,8 @@ def test_labels_stay_text_in_tables_terminals_plots_and_file_names(yard, tmp_pat
         (["--treshold", "1"], "--threshold"),
         (["--config", "absent.toml"], "absent.toml: No such file"),
         (["--plot", "a.doc"], ".png"),
-        (["rtsp://me:s3cret@127.0.0.1/a"], "error: rtsp:/127.0.0.1/a: no such file"),
+        (["rtsp://me:s3 cret@127.0.0.1/a"], "error: a URL is not a file; streams go"),
+        (["--log", "/dev/full"], "No space left"),
     ],
 )
 def test_bad_input_ends_in_one_line(replay, yard, words, cause):
@@ -212,3 +213,9 @@ def test_info_shows_labels_features_and_delays(toy_path):
     text = run("info", toy_path).stdout
     assert "mel1: 40 values" in text and "40 ms" in text
     assert text.splitlines()[-1].split() == ["high", "0.70", "0.40", "0.12", "0.30"]
+
+
+def test_a_config_lends_its_settings_to_a_folder_but_not_its_name(replay, yard, tmp_path):
+    (tmp_path / "home.toml").write_text('[[source]]\nname = "hall"\nlabels = ["high"]')
+    events = events_in(messages_of(replay("in", "--config", "home.toml", "--json")))
+    assert {(each["source"], each["label"]) for each in events} == {("yard.wav", "high")}

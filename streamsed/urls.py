@@ -1,0 +1,49 @@
+"""URLs as people paste them, with @, # or / left raw in the password."""
+
+import re
+from typing import NamedTuple, Self
+from urllib.parse import quote, unquote
+
+_START = r"\b(?:rtsps?|rtmps?|https?|mqtts?):/+"
+_HOST = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?")
+
+
+class Url(NamedTuple):
+    scheme: str
+    user: str
+    password: str
+    host: str  # with its port; empty if there is none that is valid
+    rest: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, _, body = text.partition(":")
+        body = body.lstrip("/")
+        for end in [*(match.start() for match in re.finditer("[/?]", body)), len(body)]:
+            credentials, _, host = body[:end].rpartition("@")
+            before_at, at, _ = body[end:].partition("@")
+            # A later @ ends a password, unless none has begun or it is in a query's value.
+            if _HOST.fullmatch(host) and (not at or ":" not in body[:end] or "=" in before_at):
+                user, _, password = credentials.partition(":")
+                return cls(scheme.lower(), unquote(user), unquote(password), host, body[end:])
+        return cls(scheme.lower(), "", "", "", "")
+
+    @property
+    def public(self) -> str:
+        """Safe to show. Cameras also take passwords and tokens in the path and the query."""
+        return f"{self.scheme}://{self.host}"
+
+    @property
+    def encoded(self) -> str:
+        credentials = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}@"
+        return f"{self.scheme}://{credentials * bool(self.user)}{self.host}{self.rest}"
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(_START, text, re.IGNORECASE))
+
+
+def without_secrets(text: str) -> str:
+    """`text` with each URL that has credentials or a query cut down to its public part."""
+    pattern = re.compile(rf"{_START}\S*[@=]\S*", re.IGNORECASE)
+    return pattern.sub(lambda match: Url.parse(match[0]).public, text)
