@@ -26,24 +26,39 @@ def generated_sounds(count: int) -> Iterator[Sound]:
 
 
 def _smoke_alarm(rng: np.random.Generator) -> Wave:
-    """A piezo disc near 3 kHz, mostly in ISO 8201's three pulses and a pause."""
-    hz = np.full_like(TIME_S, rng.uniform(2_750, 3_600))
-    hz *= 1 + rng.uniform(0, 0.005) * np.sin(TIME_S * rng.uniform(20, 700))
+    """A sounder near 3 kHz, mostly in ISO 8201's three pulses and a pause."""
     pulse_s = rng.uniform(0.08, 0.4)
+    three = [rng.uniform(0.45, 0.62), rng.uniform(0.2, 0.52)] * 3 + [0, 1]
     rhythms = [
-        [rng.uniform(0.45, 0.62), rng.uniform(0.2, 0.52)] * 3 + [0, 1],
+        three,
+        three,
+        three,
         [0.1, 0.1] * 4 + [0, 1.5],
         [pulse_s, pulse_s * rng.uniform(0.3, 1)],
-        [DURATION_S, 0],
     ]
-    kind = rng.choice(len(rhythms), p=[0.5, 0.08, 0.27, 0.15])
-    if kind == 3:
-        hz *= 1 - rng.uniform(0.08, 0.25) * (1 - TIME_S * rng.uniform(2, 8) % 1)
-    elif kind == 0 and rng.random() < 0.12:  # the square wave that wakes the hard of hearing
+    switch = _switch(rhythms[rng.integers(len(rhythms))])
+    hz = np.full_like(TIME_S, rng.triangular(2_450, 3_200, 3_750))
+    kind = rng.choice(["pure", "rough", "horn", "sweep", "low"], p=[0.35, 0.3, 0.18, 0.1, 0.07])
+    if kind == "low":  # the square wave that wakes the hard of hearing
         odd = np.arange(1, 15, 2)[:, None]
         square: Wave = (np.sin(2 * np.pi * 520 * odd * TIME_S) / odd).sum(axis=0)
-        return square * _switch(rhythms[0])
-    return _harmonics(rng, hz, slope=rng.uniform(1.5, 5)) * _switch(rhythms[kind])
+        return square * _switch(three)
+    if kind == "horn":  # a buzz, through the sounder's resonance
+        partials = np.arange(1, 31) * rng.uniform(200, 560)
+        partials = partials[partials < HIGHEST_HZ]
+        levels = rng.uniform(0.3, 1, len(partials))
+        levels /= 1 + ((partials - hz[0]) / rng.uniform(150, 900)) ** 2
+        phases = 2 * np.pi * (np.outer(partials, TIME_S) + rng.random((len(partials), 1)))
+        horn: Wave = levels @ np.sin(phases)
+        return horn * _switch(three)
+    if kind == "sweep":
+        hz *= 1 - rng.uniform(0.08, 0.25) * (1 - TIME_S * rng.uniform(2, 8) % 1)
+        return _harmonics(rng, hz, slope=rng.uniform(1.5, 5))
+    flutter = TIME_S * rng.uniform(25, 130) % 1
+    hz *= 1 + rng.uniform(0, 0.12 if kind == "rough" else 0.008) * (flutter - 0.5)
+    if kind == "rough":
+        switch *= 1 - rng.random() * flutter
+    return _harmonics(rng, hz, slope=rng.uniform(1.5, 6)) * switch
 
 
 def _doorbell(rng: np.random.Generator) -> Wave:

@@ -27,4 +27,4 @@ def test_generated_smoke_alarms_peak_where_real_ones_do():
     assert all(np.abs(each.audio).max() == 0.5 for each in sounds)
     for each in (each for each in sounds if each.row.label == "smoke_alarm"):
         hz = np.abs(np.fft.rfft(each.audio[:, 0].astype(float))).argmax() / each.row.seconds
-        assert hz == 520 or 2_000 < hz < 3_700
+        assert hz == 520 or 1_800 < hz < 4_200
