@@ -91,7 +91,8 @@ class StoredFrames:
             raise StreamsedError(f"{path}: not a NumPy array of numbers") from None
         if power.shape[1:] != (self.bands,) or not (np.isfinite(power) & (power >= 0)).all():
             raise StreamsedError(f"{path}: not mel power of shape (frames, {self.bands})")
-        return np.log(power + np.float32(POWER_FLOOR))
+        log_power: Floats = np.log(power + np.float32(POWER_FLOOR))
+        return log_power
 
     def _path(self, recording: Recording) -> Path:
         stem = PurePosixPath(recording.name).stem

@@ -35,7 +35,8 @@ def windowed_scores(network: StackedLstm, features: Floats, *, frames: int) -> F
     """As in the paper: sequences of `frames` that do not overlap, each from a blank state."""
     padded = np.pad(features, ((0, frames - len(features) % frames), (0, 0)))
     windows = torch.from_numpy(padded).view(-1, frames, features.shape[1]).to(network.mean.device)
-    logits = [network(some, network.initial_state(len(some)))[0] for some in windows.split(256)]
+    batches = torch.split(windows, 256)
+    logits = [network(batch, network.initial_state(len(batch)))[0] for batch in batches]
     steps = len(features) // network.frames_per_step
     return torch.cat(logits).flatten(0, 1)[:steps].sigmoid().cpu().numpy()
 
