@@ -27,7 +27,10 @@ def checked_recording(entry: Entry, rename: Callable[[str], str]) -> Recording:
         duration_s = _duration_s(entry.audio)
         with entry.audio.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-    marks = [m for m in entry.marks if not is_background(rename(m.label)) and not is_point(m)]
+    sounds = [mark for mark in entry.marks if not is_background(rename(mark.label))]
+    marks = [mark for mark in sounds if not is_point(mark)]
+    if sounds and not marks:  # it would pass for audio without the sound
+        raise StreamsedError(f"{sounds[0].place}: only point labels; give each a start and an end")
     if misfits := [f"{m.place}: {m.label!r} {c}" for m in marks if (c := _misfit(m, duration_s))]:
         raise StreamsedError(first_few(misfits))
     spans_s = [mark.times_s or (0.0, duration_s) for mark in marks]

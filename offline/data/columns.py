@@ -25,6 +25,10 @@ _LABEL = (
     *("event label", "event labels", "label", "labels", "annotation", "class", "category"),
     *("event", "sound", "species", "common name", "tag"),
 )
+_MEASURE = re.compile(
+    r"\b(lat|lon|lng|latitude|longitude|elevation|altitude|rating|score|confidence|probability"
+    r"|duration|length|seconds|freq|frequency|level|snr|db|temperature|weight)\b"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,8 @@ class Columns:
     file: int | None = None
     context: int | None = None
     fold: int | None = None
+    subset: int | None = None
+    measures: tuple[int, ...] = ()  # numbers that are known not to be times
     duration: int | None = None
     file_offset: int | None = None  # Raven's, as its other times run on from file to file
     several_labels: bool = False
@@ -77,6 +83,8 @@ def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -
         file=find(*_FILE),
         context=find("scene label"),
         fold=find("fold"),
+        subset=find("split", "subset"),
+        measures=tuple(at for at, key in enumerate(keys) if _MEASURE.search(key)),
         duration=find("duration"),
         file_offset=find("file offset"),
         several_labels=label is not None and keys[label] in ("event labels", "labels"),

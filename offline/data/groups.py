@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 # Clips of public sets keep their names when people sort them into folders of their own.
 _SOURCE_IN_NAME = (
     ("speaker", re.compile(r"([0-9a-f]{8})_nohash_\d+")),  # Speech Commands
-    ("freesound", re.compile(r"[1-5]-(\d+)-[A-Z](?:-\d+)?")),  # ESC-50 and ESC-10
-    ("freesound", re.compile(r"(\d{3,})-\d-\d+-\d+")),  # UrbanSound8K
+    ("freesound", re.compile(r"[0-5]-(\d+)-[A-Z](?:-\d+)?")),  # ESC-50, ESC-10, Kitchen20
+    ("freesound", re.compile(r"(?!20\d\d-)(\d{3,})-\d-\d+-\d+")),  # UrbanSound8K, not a date
     ("youtube", re.compile(r"Y?([\w-]{11})_\d+\.\d{3}_\d+\.\d{3}")),  # AudioSet and DESED
     ("replay", re.compile(r"(.+)_\d{6,}\.\d\ds_[0-9a-f]{6}")),  # `replay --clips`
 )

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline.data.columns import Columns, is_event, is_header, named_columns, positional_columns
+from offline.data.dataset import Subset
 from offline.data.labels import as_typed, clean_label
+from offline.data.subsets import SUBSETS
 from offline.data.tables import Row, Table, parse_seconds
 from streamsed.audio.folders import is_audio
 from streamsed.errors import StreamsedError
@@ -30,6 +32,7 @@ class Mark:
     filename: str = ""
     context: str = ""
     fold: int | None = None
+    subset: Subset | None = None
 
 
 class LabelFile:
@@ -104,7 +107,8 @@ def _check_times(rows: list[Row], columns: Columns) -> None:
     if not rows:
         return
     if columns.onset is None:
-        fractions = [cell for cell in rows[0].cells if _is_number(cell) and not cell.isdecimal()]
+        cells = [cell for at, cell in enumerate(rows[0].cells) if at not in columns.measures]
+        fractions = [cell for cell in cells if _is_number(cell) and not cell.isdecimal()]
         if columns.file is None or len(fractions) > 1:
             raise rows[0].error("found no columns of times in seconds; name them onset and offset")
         return
@@ -135,6 +139,7 @@ def _marks(row: Row, columns: Columns, *, need_labels: bool) -> Iterator[Mark]:
             filename=filename,
             context=row[columns.context],
             fold=read_fold(row, columns.fold),
+            subset=_subset(row, columns.subset),
         )
 
 
@@ -148,6 +153,16 @@ def _times_s(row: Row, columns: Columns) -> tuple[float, float]:
         return onset_s, offset_s
     in_file_s = row.seconds(columns.file_offset)
     return in_file_s, round(in_file_s + offset_s - onset_s, 9)
+
+
+def _subset(row: Row, column: int | None) -> Subset | None:
+    text = row[column].lower()
+    if text and text not in SUBSETS:
+        raise row.error(
+            f"the split {text[:40]!r} is not train, validation or test; rename the column to fold "
+            "if it numbers folds, or to anything else to ignore it"
+        )
+    return SUBSETS.get(text)
 
 
 def read_fold(row: Row, column: int | None) -> int | None:

@@ -11,34 +11,46 @@ from offline.data.label_files import LabelFile, Mark, NotALabelFileError
 from offline.data.labels import clean_label, is_background, label_key
 from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.side_files import Survey
+from offline.data.subsets import SUBSETS
 from offline.data.tables import Table
 from streamsed.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 
 _NOT_CLASSES = {"audio", "clips", "data", "recordings", "wav", "wavs"}
-_SUBSETS: dict[str, Subset] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _SUBSET_LISTS: dict[str, Subset] = {"validation_list.txt": "validation", "testing_list.txt": "test"}
 
 
 def class_of_each(index: FileIndex) -> dict[Path, tuple[str, Subset | None]]:
     """The label of each clip in a class folder, and its subset in `train/dog/`, `test/dog/`."""
     folders = {path: index.name(path).split("/")[:-1] for path in index.paths}
-    tops = {names[0].lower() for names in folders.values() if names}
-    in_subsets = len(tops) > 1 and tops <= _SUBSETS.keys()
-    return {
-        path: (_label(names[in_subsets], path), _SUBSETS[names[0].lower()] if in_subsets else None)
-        for path, names in folders.items()
-        if len(names) > in_subsets and names[in_subsets].lower() not in _NOT_CLASSES
-    }
+    tops = {names[0].lower() for names in folders.values() if names and not is_background(names[0])}
+    in_subsets = len(tops) > 1 and tops <= SUBSETS.keys()
+    classes: dict[Path, tuple[str, Subset | None]] = {}
+    for path, names in folders.items():
+        subset = SUBSETS.get(names[0].lower(), "train") if in_subsets and names else None
+        if background := next(filter(is_background, names), None):
+            classes[path] = background, subset
+        elif len(names) > in_subsets and names[in_subsets].lower() not in _NOT_CLASSES:
+            classes[path] = _label(names[in_subsets], path), subset
+    return classes
+
+
+def refuse_wrapped(index: FileIndex) -> None:
+    """An unpacked archive often has one folder around its class folders."""
+    paths = [index.name(path).split("/") for path in index.paths]
+    tops = {names[0] for names in paths}
+    if len(tops) == 1 and min(map(len, paths)) > 2 and len({names[1] for names in paths}) > 1:
+        raise StreamsedError(
+            f"{index.folder}: all recordings are in subfolders of {min(tops)!r}; give that folder "
+            "if they are the classes, or --labels-from folders if it is the one class"
+        )
 
 
 def _label(folder_name: str, place: Path) -> str:
-    return clean_label(unquote(folder_name), place)
+    """`live --clips` percent-encodes only ASCII and spaces, so `50%fan` is as it was typed."""
+    decoded = unquote(folder_name)
+    return clean_label(folder_name if "\ufffd" in decoded else decoded, place)
 
 
 def folders_name_classes(found: Survey, index: FileIndex, label_column: str | None) -> bool:
@@ -52,14 +64,17 @@ def folders_name_classes(found: Survey, index: FileIndex, label_column: str | No
         for path in paths
         if not is_background(classes[audio][0])
     }
-    labels = [{label_key(mark.label) for mark in marks if mark.label} for marks in files.values()]
+    labels = [
+        {label_key(mark.label) for mark in marks if not is_background(mark.label)}
+        for marks in files.values()
+    ]
     if not any(labels):
         return True
     # A folder that corrections have emptied still counts.
     names = [_label(path.name, path) for path in index.folder.iterdir() if path.is_dir()]
     keys = {label_key(name) for name in (*names, *(label for label, _ in classes.values()))}
     named_alike = any(keys & file_labels for file_labels in labels)
-    if named_alike and all(len(file_labels) <= 1 for file_labels in labels):
+    if all(len(file_labels) <= 1 and file_labels <= keys for file_labels in labels):
         return True
     like_saved_clips = all(
         len(marks) == 1 and path.suffix == ".txt" and not LabelFile(path).has_header
@@ -89,7 +104,11 @@ def read_class_folders(found: Survey, index: FileIndex, label_column: str | None
     for audio, (label, subset) in classes.items():
         paths = [] if is_background(label) else label_files.get(audio, [])
         marks = [mark for path in paths for mark in _marks(path, label_column)]
+        is_negative = bool(paths) and all(Table(path).is_blank for path in paths)
+        is_negative |= bool(marks) and all(_says_background(mark) for mark in marks)
+        marks = [mark for mark in marks if not _says_background(mark)]
         if paths and not marks:
+            label = "background" if is_negative else label
             logger.warning("%s: no times found, so all of the clip counts as %r", paths[0], label)
         own = [mark for mark in marks if label_key(mark.label) == label_key(label)]
         marks = [replace(mark, label=label) for mark in own or marks]
@@ -98,6 +117,10 @@ def read_class_folders(found: Survey, index: FileIndex, label_column: str | None
         entries.append(entry)
     _apply_subset_lists(entries, index.folder)
     return entries
+
+
+def _says_background(mark: Mark) -> bool:
+    return bool(mark.label) and is_background(mark.label)
 
 
 def _left_behind(found: Survey, clips: list[Path]) -> dict[Path, list[Path]]:

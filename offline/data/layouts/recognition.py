@@ -2,16 +2,48 @@
 
 from pathlib import Path
 
-from offline.data.layouts.class_folders import folders_name_classes, read_class_folders
+from offline.data.labels import is_background
+from offline.data.layouts.class_folders import (
+    folders_name_classes,
+    read_class_folders,
+    refuse_wrapped,
+)
 from offline.data.layouts.entries import Entry, FileIndex, counted, find_text_files
 from offline.data.layouts.published import CLIP_TABLE_NAMES, is_tut, read_clip_table, read_tut
 from offline.data.layouts.side_files import Survey, read_side_files, read_table, survey
 from offline.data.options import DataOptions
+from offline.data.subsets import subset_of_path
 from streamsed.errors import StreamsedError
 
 
 def read_layout(folder: Path, index: FileIndex, options: DataOptions) -> tuple[str, list[Entry]]:
     """The name of the layout, and its recordings."""
+    layout, entries = _recognise(folder, index, options)
+    if layout != "class folders" and entries:
+        _add_background(entries, index)
+        by_folder = [subset_of_path(entry.name) for entry in entries]
+        if len(set(by_folder) - {None}) > 1 and not any(e.subset or e.fold for e in entries):
+            for entry, subset in zip(entries, by_folder, strict=True):
+                entry.subset = subset or "train"
+    # `dev` beside `eval` alone is what there is to train on.
+    if {"validation", "test"} == {e.subset for e in entries if not _is_in_background(e.name)}:
+        for entry in entries:
+            entry.subset = "test" if entry.subset == "test" else "train"
+    return layout, entries
+
+
+def _add_background(entries: list[Entry], index: FileIndex) -> None:
+    listed = {entry.audio for entry in entries}
+    for audio in index.paths:
+        if audio not in listed and _is_in_background(name := index.name(audio)):
+            entries.append(Entry(name=name, audio=audio, place=str(audio)))
+
+
+def _is_in_background(name: str) -> bool:
+    return any(map(is_background, name.split("/")[:-1]))
+
+
+def _recognise(folder: Path, index: FileIndex, options: DataOptions) -> tuple[str, list[Entry]]:
     column = options.label_column
     if options.table is not None:
         return read_any_table(options.table, index, column)
@@ -40,6 +72,7 @@ def read_layout(folder: Path, index: FileIndex, options: DataOptions) -> tuple[s
             f"{folder}: found {counted(names, 'table')}{others}; choose one with --table"
         )
     if options.labels_from is None and folders_name_classes(found, index, column):
+        refuse_wrapped(index)
         return "class folders", read_class_folders(found, index, column)
     if not found.beside and not found.orphans:
         raise _no_labels(folder, found, index)

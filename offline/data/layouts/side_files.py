@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from offline.data.label_files import LabelFile, NotALabelFileError
-from offline.data.labels import is_background
 from offline.data.layouts.entries import (
     Entry,
     FileIndex,
@@ -80,10 +79,6 @@ def read_side_files(found: Survey, index: FileIndex, label_column: str | None) -
         name = Path(path.parent.name, recording_stem(path)).as_posix()
         own = Entry(name=name, audio=None, place=str(path))
         _add(entries, LabelFile(path, label_column=label_column), index, own)
-    for audio in index.paths:
-        name = index.name(audio)
-        if "/" in name and is_background(name.split("/")[0]):
-            entries.setdefault(name, Entry(name=name, audio=audio, place=str(audio)))
     return list(entries.values())
 
 
@@ -118,8 +113,10 @@ def _add(entries: dict[str, Entry], file: LabelFile, index: FileIndex, own: Entr
         entry = entries.setdefault(listed[mark.filename].name, listed[mark.filename])
         if entry.marks and entry.fold != mark.fold:
             raise StreamsedError(f"{mark.place}: {entry.name} is already in fold {entry.fold}")
+        if entry.marks and entry.subset != mark.subset:
+            raise StreamsedError(f"{mark.place}: {entry.name} is already in another split")
         entry.marks.append(mark)
-        entry.fold, entry.context = mark.fold, mark.context
+        entry.fold, entry.subset, entry.context = mark.fold, mark.subset, mark.context
 
 
 def _refuse_namesakes(listed: dict[str, Entry]) -> None:

@@ -290,3 +290,71 @@ def test_the_clips_that_live_saves_are_read_back(tmp_path):
         (Annotation(0.25, 0.5, "tap/shower"),),
         (Annotation(0.25, 0.5, "-3 dB 100%"),),
     }
+
+
+def subsets(folder):
+    return {name: (set(r.labels), r.subset) for name, r in opened(folder).items()}
+
+
+def test_split_folders_hold_for_label_files_too(make):
+    texts = dict.fromkeys(("dev/a.txt", "eval/b.txt"), "1\t2\tdog\n3\t4\tcat")
+    found = subsets(make("dev/a.wav", "eval/b.wav", texts=texts))
+    assert {name: subset for name, (_, subset) in found.items()} == {
+        "dev/a.wav": "train",
+        "eval/b.wav": "test",
+    }
+
+
+def test_a_table_gives_its_split_beside_other_numbers_and_a_background_folder(make):
+    table = "filename,species,latitude,longitude,Split\na.wav,owl,1.5,2.5,Train\nb.wav,owl,1,2,test"
+    assert subsets(make("a.wav", "b.wav", "background/c.wav", texts={"all.csv": table})) == {
+        "a.wav": ({"owl"}, "train"),
+        "b.wav": ({"owl"}, "test"),
+        "background/c.wav": (set(), None),
+    }
+    with pytest.raises(StreamsedError, match="line 3: the split 'later'"):
+        open_dataset(make(texts={"all.csv": table.replace("test", "later")}))
+
+
+def test_split_folders_are_no_classes_beside_a_background_folder(make):
+    assert subsets(
+        make("train/k/a.wav", "dev/k/b.wav", "test/50%fan/c.wav", "background/d.wav")
+    ) == {
+        "train/k/a.wav": ({"k"}, "train"),
+        "dev/k/b.wav": ({"k"}, "validation"),
+        "test/50%fan/c.wav": ({"50%fan"}, "test"),
+        "background/d.wav": (set(), "train"),
+    }
+
+
+def test_a_folder_around_the_class_folders_is_not_taken_for_the_class(make):
+    folder = make("sounds/kettle/a.wav", "sounds/background/b.wav")
+    with pytest.raises(StreamsedError, match="subfolders of 'sounds'"):
+        open_dataset(folder)
+    assert labels(folder, labels_from="folders")["sounds/background/b.wav"] == set()
+
+
+def test_a_label_that_names_no_folder_is_not_replaced_in_silence(make):
+    texts = {"dog/a.txt": "1\t2\tdog", "garden/b.txt": "1\t2\towl"}
+    with pytest.raises(StreamsedError, match="--labels-from"):
+        open_dataset(make("dog/a.wav", "garden/b.wav", texts=texts))
+
+
+def test_blank_and_background_labels_in_a_class_folder_are_no_positives(make):
+    texts = {
+        "owl/a.txt": "1\t2\towl\n3\t4\tbackground",
+        "owl/b.txt": "",
+        "owl/c.txt": "1\t2\tbackground",
+    }
+    found = opened(make("owl/a.wav", "owl/b.wav", "owl/c.wav", texts=texts))
+    assert [r.annotations for r in found.values()] == [(Annotation(1, 2, "owl"),), (), ()]
+
+
+def test_a_recording_with_only_point_labels_is_no_negative(make):
+    with pytest.raises(StreamsedError, match=r"b\.txt, line 1: only point labels"):
+        open_dataset(make("a.wav", "b.wav", texts={"a.txt": "1\t2\tknock", "b.txt": "1\t1\tknock"}))
+
+
+def test_dates_in_names_are_not_taken_for_one_source(make):
+    found = opened(make("owl/2024-5-1-1200.wav", "owl/2024-5-2-1200.wav"))
+    assert len({recording.group for recording in found.values()}) == 2
