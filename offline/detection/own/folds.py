@@ -1,16 +1,28 @@
 """Who learns from what. With ten clips none can be spared, so each is held out in its turn."""
 
-from dataclasses import dataclass
-from typing import Self
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from offline.data.dataset import Dataset
+from offline.data.dataset import Dataset, Recording
 from offline.data.splits import cross_validation, hold_out
+from offline.detection.own.takes import Take
+from streamsed.model import ModelInfo
 
 FOLDS = 4
 BANK_BLOCK = 30  # neighbouring scenes share recordings, so they are held out together
+GUARD_S = 1  # a recording is cut only in the middle of a pause this long
+
+
+class Block(NamedTuple):
+    start_s: float
+    fold: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,11 +31,13 @@ class Folds:
 
     Attributes:
         of_name: Each usable recording's fold; `count` for one that is never held out.
+        blocks: For the only recording of a label, stretches of it are held out instead.
         validation_given: Fold 0 is a validation set, which no head learns from.
     """
 
     of_name: dict[str, int]
     count: int
+    blocks: dict[str, list[Block]] = field(default_factory=dict)
     validation_given: bool = False
 
     @classmethod
@@ -34,13 +48,38 @@ class Folds:
             of_name = {r.name: FOLDS for r in training.recordings}
             of_name |= {r.name: 0 for r in held.recordings}
             return cls(of_name=of_name, count=FOLDS, validation_given=True)
-        groups = len({recording.group for recording in usable})
-        splits = (
-            cross_validation(dataset, folds=min(FOLDS, groups), seed=seed) if groups > 1 else []
-        )
+        if len(dataset.folds) == 1:
+            dataset = dataset.select(replace(recording, fold=None) for recording in usable)
+        drawn = min(FOLDS, len({recording.group for recording in usable}))
+        splits = cross_validation(dataset, folds=drawn, seed=seed) if drawn > 1 else []
         of_group = {r.group: k for k, (_, _, held) in enumerate(splits) for r in held.recordings}
         count = max(FOLDS, len(splits))
-        return cls(of_name={r.name: of_group.get(r.group, count) for r in usable}, count=count)
+        holders = Counter(label for recording in usable for label in recording.labels)
+        lone = [r for r in usable if r.timed and any(holders[label] == 1 for label in r.labels)]
+        return cls(
+            of_name={r.name: of_group.get(r.group, count) for r in usable},
+            count=count,
+            blocks={r.name: blocks for r in lone if len(blocks := _blocks(r, count)) > 1},
+        )
+
+    def dealt(self, takes: Sequence[Take], info: ModelInfo) -> Iterator[Take]:
+        """The takes with their folds, cut where a block ends."""
+        for take in takes:
+            name, steps = take.recording.name, len(take.marks)
+            blocks = self.blocks.get(name, [Block(0, self.of_name[name])])
+            edges = [round((block.start_s - take.start_s) / info.step_s) for block in blocks]
+            spans = pairwise(np.clip([*edges, steps], 0, steps).tolist())
+            for block, (first, end) in zip(blocks, spans, strict=True):
+                if first < end:
+                    yield Take(
+                        recording=take.recording,
+                        start_s=take.start_s + first * info.step_s,
+                        audio=take.audio[first * info.step_length : end * info.step_length],
+                        embedding=take.embedding[first:end],
+                        extras=take.extras[first:end],
+                        marks=take.marks[first:end],
+                        fold=block.fold,
+                    )
 
     def learners(self, folds: NDArray[np.int64]) -> NDArray[np.bool]:
         """(rows,) -> (rows, heads): which heads learn from rows of these folds."""
@@ -51,3 +90,16 @@ class Folds:
 
     def of_bank(self, scenes: int) -> NDArray[np.int64]:
         return np.arange(scenes) // BANK_BLOCK % self.count
+
+
+def _blocks(recording: Recording, folds: int) -> list[Block]:
+    """One for each cluster of events. Those that open with the same label take turns."""
+    blocks: list[Block] = []
+    turns: Counter[str] = Counter()
+    end_s = -math.inf
+    for event in recording.annotations:
+        if event.onset_s - end_s >= GUARD_S:
+            blocks.append(Block(max(0, (end_s + event.onset_s) / 2), turns[event.label] % folds))
+            turns[event.label] += 1
+        end_s = max(end_s, event.offset_s)
+    return blocks

@@ -53,7 +53,7 @@ def learn(
     folds = Folds.of(dataset, seed=seed)
     usable = dataset.select(r for r in dataset.recordings if r.name in folds.of_name)
     takes = read_takes(usable, embedder, bank, seed=seed)
-    takes = located(takes, bank, base.info) if takes else takes
+    takes = list(folds.dealt(located(takes, bank, base.info), base.info)) if takes else []
     taught = [t for t in takes if t.recording.subset != "validation"]
     if unheard := [
         label
@@ -72,7 +72,6 @@ def learn(
         key,
         lambda: packed_lessons(
             takes,
-            folds,
             embedder=embedder,
             bank=bank,
             settings=settings,

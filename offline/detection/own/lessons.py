@@ -11,7 +11,6 @@ from offline.data.scenes import Clip, Scene, SceneMixer, prepare_clip
 from offline.detection.own.bank import Bank
 from offline.detection.own.decoys import decoys, fixed_pitches
 from offline.detection.own.embedding import Embedder
-from offline.detection.own.folds import Folds
 from offline.detection.own.settings import OwnSettings
 from offline.detection.own.takes import FADING_S, OFF, ON, UNSURE, Marks, Take, runs, spread
 from streamsed.arrays import Floats
@@ -49,7 +48,6 @@ def scene_count(settings: OwnSettings, labels: int) -> int:
 
 def packed_lessons(
     takes: Sequence[Take],
-    folds: Folds,
     *,
     embedder: Embedder,
     bank: Bank,
@@ -63,10 +61,9 @@ def packed_lessons(
     clips: dict[int, list[Clip]] = {}
     rows = []
     for take in takes:
-        fold = folds.of_name[take.recording.name]
-        rows += _rows(take.embedding, take.extras, take.marks, fold=fold, steps=steps)
+        rows += _rows(take.embedding, take.extras, take.marks, fold=take.fold, steps=steps)
         if cut := list(_clips(take, info)):
-            clips.setdefault(fold, []).extend(cut)
+            clips.setdefault(take.fold, []).extend(cut)
 
     labels = takes[0].marks.shape[1]
     everything = [clip for group in clips.values() for clip in group]

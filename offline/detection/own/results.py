@@ -27,6 +27,7 @@ class LabelResult:
     tested: int = 0
     found: int = 0
     false_events: int = 0
+    same_recording: bool = False  # some were tested beside others of their recording
 
     @property
     def advice(self) -> str:
@@ -36,14 +37,16 @@ class LabelResult:
             return "needs more examples"
         if self.false_events > MOST_FALSE_PER_EXAMPLE * self.tested:
             return "fires on other sounds: needs more examples of both"
-        return "needs more examples to be sure" if self.examples < ENOUGH_EXAMPLES else "good"
+        if self.examples < ENOUGH_EXAMPLES:
+            return "needs more examples to be sure"
+        return "add another recording to be sure" if self.same_recording else "good"
 
 
 def count_held_out(
     results: Sequence[LabelResult], takes: Sequence[Take], heads: Heads, folds: Folds, step_s: float
 ) -> None:
     """Counts into `results` what the tracker makes of each take, scored by its fold's head."""
-    fold_of = np.array([folds.of_name[take.recording.name] for take in takes])
+    fold_of = np.array([take.fold for take in takes])
     heard = np.stack([(take.marks == ON).any(axis=0) for take in takes])
     known = folds.learners(fold_of).T @ heard
     examples: dict[tuple[int, object], list[bool]] = defaultdict(list)
@@ -60,6 +63,7 @@ def count_held_out(
             if is_tested:
                 result.false_events += sum(bool((marks[steps] == OFF).all()) for steps in events)
             for steps in runs(marks == ON):
+                result.same_recording |= take.recording.name in folds.blocks
                 key = take.recording.name, _onset_s(take, steps.start * step_s, result.info.label)
                 # A short sound may be recognised only once it is over.
                 late = steps.stop + round(FADING_S / step_s)
@@ -78,13 +82,18 @@ def _onset_s(take: Take, at_s: float, label: str) -> float:
     return max(onset_s for onset_s in onsets_s if onset_s <= latest_s)
 
 
+def _found(result: LabelResult) -> str:
+    note = ", same recording" * result.same_recording
+    return f"{result.found} of {result.tested}{note}" if result.tested else "-"
+
+
 def results_table(results: Sequence[LabelResult]) -> str:
     header = ["label", "examples", "found when held out", "false events", "threshold", "advice"]
     rows = [
         [
             printable(result.info.label),
             str(result.examples),
-            f"{result.found} of {result.tested}" if result.tested else "-",
+            _found(result),
             str(result.false_events) if result.tested else "-",
             f"{result.info.threshold:.2f}",
             result.advice,

@@ -1,8 +1,8 @@
 """A config of kind "own"."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from offline.data.scenes import SceneSettings
 from offline.training.schedule import Schedule
@@ -24,6 +24,12 @@ class OwnSettings(Settings):
     )
     # So strong a decay keeps a scorer near the examples' mean, which is all that a few can give.
     schedule: Schedule = Schedule(epochs=5, learning_rate=3e-3, decay_fraction=0.5, weight_decay=20)
+
+    @field_validator("scenes", "schedule", mode="before")
+    @classmethod
+    def _over_the_defaults(cls, table: Any, info: ValidationInfo) -> Any:
+        default = cls.model_fields[str(info.field_name)].default
+        return dict(default) | table if isinstance(table, dict) else table
 
     @field_validator("extra_features")
     @classmethod

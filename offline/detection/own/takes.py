@@ -40,14 +40,16 @@ class Take:
         embedding: (steps, size), whitened.
         extras: (steps, extra features).
         marks: (steps, labels) of ON, OFF or UNSURE. A clip without times is ON throughout.
+        fold: Set by `Folds.dealt`.
     """
 
     recording: Recording
-    start_s: int
+    start_s: float
     audio: NDArray[np.float16]
     embedding: NDArray[np.float16]
     extras: Floats
     marks: Marks
+    fold: int = 0
 
 
 def read_takes(dataset: Dataset, embedder: Embedder, bank: Bank, *, seed: int) -> list[Take]:

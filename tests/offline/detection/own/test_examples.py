@@ -122,3 +122,21 @@ def test_given_validation_and_test_clips_are_never_learned_from(tmp_path):
     folds = Folds.of(open_dataset(tmp_path), seed=0)
     learned = {name: folds.learners(np.array([k])).any() for name, k in folds.of_name.items()}
     assert learned == {"train/whoop/0.wav": True, "valid/whoop/0.wav": False}
+
+
+def test_one_official_fold_is_drawn_into_several(tmp_path):
+    write_clips(tmp_path / "whoop", whoop, 4)
+    dataset = open_dataset(tmp_path)
+    folds = Folds.of(dataset.select(replace(r, fold=1) for r in dataset.recordings), seed=0)
+    assert sorted(folds.of_name.values()) == [0, 1, 2, 3]
+
+
+def test_a_lone_recording_is_cut_only_in_long_pauses(tmp_path, takes_of, bundled):
+    starts_s = [2, 3.4, 10, 19.6, 26]  # the first two are close, and one lies across two takes
+    write(tmp_path / "day.wav", room(np.random.default_rng(0), 30))
+    (tmp_path / "day.txt").write_text("".join(f"{at}\t{at + 1}\tlid\n" for at in starts_s))
+    folds = Folds.of(open_dataset(tmp_path), seed=0)
+    takes = list(folds.dealt(takes_of(tmp_path), bundled.info))
+    assert [take.fold for take in takes] == [0, 1, 2, 2, 3]
+    assert [take.start_s for take in takes] == pytest.approx([0, 7.2, 15.3, 20, 23.3], abs=0.04)
+    assert sum(len(take.audio) for take in takes) == 30 * RATE

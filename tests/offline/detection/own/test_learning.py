@@ -11,7 +11,8 @@ from offline.cli.train import train
 from offline.detection.own import learning
 from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
-from offline.detection.own.results import LabelResult
+from offline.detection.own.results import LabelResult, results_table
+from offline.detection.own.settings import OwnSettings
 from streamsed.errors import StreamsedError
 from streamsed.model import BUNDLED_MODEL, ClassInfo, Model
 from tests.offline.detection.own.sounds import (
@@ -109,8 +110,8 @@ def test_a_sound_from_one_timed_recording_is_added_to_an_earlier_model(home, rng
     write(tmp_path / "data/day.wav", room(rng, 30, *((at, rattle(rng)) for at in starts_s)))
     (tmp_path / "data/day.txt").write_text("".join(f"{at}\t{at + 1}\tlid\n" for at in starts_s))
     (result,) = quickly(tmp_path / "data", tmp_path / "more.onnx", base=home[1])
-    assert (result.examples, result.tested) == (4, 0)
-    assert result.advice.startswith("not tested")
+    assert (result.examples, result.tested) == (4, 4)
+    assert "of 4, same recording" in results_table([result])
     audio = room(rng, 8, (1, beep(rng)), (5, rattle(rng)))
     assert heard(tmp_path / "more.onnx", audio, [*LABELS, "lid"]) == ["kettle", "lid"]
     np.testing.assert_array_equal(
@@ -159,6 +160,16 @@ def test_an_interrupted_run_keeps_the_old_file_and_goes_on(home, tmp_path, monke
     quickly(tmp_path / "data", out, on_progress=shares.append)
     assert min(shares[1:]) > 0.85
     assert Model.load(out).info.labels[-1] == "lid"
+
+
+def test_a_partial_table_keeps_the_other_defaults():
+    changed = OwnSettings.checked({"schedule": {"epochs": 9}, "scenes": {"room_chance": 0}})
+    assert changed.schedule == OwnSettings().schedule.model_copy(update={"epochs": 9})
+    assert changed.scenes == OwnSettings().scenes.model_copy(update={"room_chance": 0})
+
+
+def test_a_label_that_could_not_be_held_out_is_not_called_good():
+    assert LabelResult(info=ClassInfo(label="a"), examples=9).advice.startswith("not tested")
 
 
 def test_only_a_model_of_the_users_is_overwritten(home, tmp_path, monkeypatch):
