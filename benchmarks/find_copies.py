@@ -17,7 +17,7 @@ from offline.training.configs import find_config
 
 def main(data: Path, sets: list[str]):
     table = Recipe.read(find_config("everyday")).clips
-    rows = read_rows(table, ["train", *SPLITS, "quiet-room", "test", "background"])
+    rows = read_rows(table, ["train", *SPLITS, "test", "background"])
     new = [row for row in rows if row.source in sets]
     if not new:
         raise SystemExit(f"{table} has no clips of {', '.join(sets)}")

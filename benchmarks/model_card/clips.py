@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from scipy.signal import lfilter
 
-from offline.detection.everyday.calibration import LEAST_CLIPS
+from offline.detection.everyday.calibration import LEAST_CLIPS, as_heard
 from offline.detection.everyday.scoring import event_counts
 from offline.detection.metrics.clips import average_precision
 
@@ -19,7 +19,7 @@ class Results:
         self.labels = [each.label for each in system.classes]
         self.rows = [sound.row for sound in sounds]
         self.hours = sum(row.seconds for row in self.rows) / 3600
-        tables = system.scores(change(sound.audio) for sound in sounds)
+        tables = system.scores(change(as_heard(sound)) for sound in sounds)
         steps = system.smoothing_steps
         self.means = np.array([table.mean(axis=0) for table in tables])
         peaks = [lfilter(np.ones(steps) / steps, 1, table, axis=0).max(axis=0) for table in tables]

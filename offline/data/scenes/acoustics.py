@@ -15,7 +15,7 @@ MICROPHONE_TAPS = 1024
 def noise_floor(rng: np.random.Generator, shape: tuple[int, int], sample_rate: int) -> Samples:
     """Noise from white to brown, independent in each channel, at unit level; some of it hums."""
     period = NOISE_S * sample_rate
-    hz = np.arange(period // 2 + 1, dtype=np.float32) / NOISE_S
+    hz = fft.rfftfreq(period, 1 / sample_rate).astype(np.float32)
     colour = _ripple(rng, hz, depth_db=8) * (hz + 40) ** -rng.uniform(0, 1.1)
     white = rng.standard_normal((len(hz), 2 * shape[1]), np.float32).view(np.complex64)
     spectrum = white * (colour / np.linalg.norm(colour))[:, None]
@@ -78,7 +78,8 @@ def distort(rng: np.random.Generator, audio: Samples) -> Samples:
         return clipped
     step = float(np.log(256) / 127)
     coded = np.round(np.log1p(255 * np.abs(audio)) / step)
-    return np.copysign(np.expm1(coded * step) / 255, audio)
+    decoded: Samples = np.copysign(np.expm1(coded * step) / 255, audio)
+    return decoded
 
 
 def _ripple(rng: np.random.Generator, hz: Floats, *, depth_db: float) -> Floats:

@@ -83,7 +83,7 @@ class SceneMixer:
         for chance, lowest_db in settings.voices:
             if rng.random() < chance:
                 drawn = self._cumulative.searchsorted(rng.random() * self._cumulative[-1], "right")
-                layers.append(self._place(rng, self._clips[drawn], _gain(rng, (lowest_db, 0))))
+                layers.append(self._place(rng, self._clips[int(drawn)], _gain(rng, (lowest_db, 0))))
         placements = tuple(placement for placement, _ in layers)
         if self._backgrounds and rng.random() < settings.background_chance:
             clip = self._backgrounds[rng.integers(len(self._backgrounds))]
@@ -167,8 +167,9 @@ class SceneMixer:
             audio = acoustics.distort(rng, audio)
         if rng.random() < 0.5:
             audio = np.round(audio * 32768) / 32768
-        return np.clip(audio, -1, 1)
+        limited: Samples = np.clip(audio, -1, 1)
+        return limited
 
 
 def _gain(rng: np.random.Generator, range_db: tuple[float, float]) -> float:
-    return float(10 ** (rng.uniform(*sorted(range_db)) / 20))
+    return float(10 ** (rng.uniform(min(range_db), max(range_db)) / 20))

@@ -7,22 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from offline.detection.everyday.corpus import Row
+from offline.detection.everyday.corpus import Row, Sound
 from offline.detection.everyday.scoring import event_counts
 from offline.detection.everyday.settings import STEP_S, Costs, Recipe
 from streamsed.arrays import Floats
 from streamsed.model import ClassInfo
 
-SPLITS = ("valid", "held-out", "valid-background")
-THRESHOLDS = special.expit(np.arange(-0.75, 3.1, 0.25)).round(2)
+SPLITS = ("valid", "held-out", "valid-background", "quiet-room")
+# From 0.5: an hour of validation audio cannot show that a lower one is safe to leave on.
+THRESHOLDS = special.expit(np.arange(0, 3.1, 0.25)).round(2)
+QUIET_ROOM_DBFS = -55
 MIN_DURATIONS_S = (0.04, 0.08, 0.16, 0.32)
-HOLDS_S = (0.4, 0.8, 1.2, 2.0)
+HOLDS_S = (0.8, 1.2, 2.0)
 MAX_EVENTS_PER_CLIP = 1.2
 LEAST_CLIPS = 5
 # A class leans on its group's costs as if they came from this many clips of its own.
 GROUP_CLIPS = 15
 # What training puts there: a frame's half, and the steps for which a target outlasts its sound.
 ONSET_LAG_S, OFFSET_LAG_S = 0.02, 0.16
+
+
+def as_heard(sound: Sound) -> NDArray[np.floating]:
+    """Published recordings of quiet rooms have often been turned up; this turns them down."""
+    if sound.row.split != "quiet-room":
+        return sound.audio
+    audio = sound.audio.astype(np.float32)
+    return audio * np.float32(min(1, 10 ** (QUIET_ROOM_DBFS / 20) / (audio.std() + 1e-9)))
 
 
 def calibrate(
@@ -35,13 +45,14 @@ def calibrate(
         columns = {label: [t[:, recipe.labels.index(label)] for t in tables] for label in group}
         surfaces = {label: _costs(label, rows, columns[label], costs) for label in group}
         clips = {label: sum(row.label == label for row in rows) for label in group}
-        measured = [surfaces[label] for label in group if clips[label] >= LEAST_CLIPS]
+        counted = [k for k in group if clips[k] >= LEAST_CLIPS and k not in settings.ubiquitous]
+        measured = [surfaces[label] for label in counted]
         for label in group:
             note = "" if clips[label] >= LEAST_CLIPS else "too little real audio to be measured"
             if not measured:
                 classes[label] = _candidate(label, 0.5, 0.08).model_copy(update={"note": note})
                 continue
-            own = 0 if note else clips[label] / (clips[label] + GROUP_CLIPS)
+            own = clips[label] / (clips[label] + GROUP_CLIPS) if label in counted else 0
             surface = own * surfaces[label] + (1 - own) * np.mean(measured, axis=0)
             # A handful of clips make a jagged curve, whose deepest notch is luck.
             surface = ndimage.gaussian_filter1d(surface, 1, axis=0, mode="nearest")
@@ -75,9 +86,13 @@ def _costs(
     counts = _counts(scores, candidates)
     seconds = np.array([row.seconds for row in rows])
     present = np.array([row.label == label for row in rows], bool)
-    background = np.array([row.split == "valid-background" for row in rows], bool)
+    splits = np.array([row.split for row in rows])
     total = (counts[present] == 0).sum(axis=0) / max(present.sum(), 1)
-    for absent, cost in (background, costs.background), (~background & ~present, costs.confusion):
+    for absent, cost in (
+        (splits == "valid-background", costs.background),
+        (splits == "quiet-room", costs.quiet),
+        (np.isin(splits, ["valid", "held-out"]) & ~present, costs.confusion),
+    ):
         total += cost * counts[absent].sum(axis=0) * 3600 / max(seconds[absent].sum(), 1)
     total += [costs.delay * each.min_duration_s for each in candidates]
     return np.reshape(total, (len(THRESHOLDS), -1))

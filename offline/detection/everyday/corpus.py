@@ -50,7 +50,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[list[str]]:
 
 def read_rows(path: Path, splits: Collection[str]) -> list[Row]:
     try:
-        rows = [Row(*row[:3], float(row[3])) for row in read_table(path, Row._fields)]
+        rows = [Row(a, b, c, float(d)) for a, b, c, d in read_table(path, Row._fields)]
     except ValueError as error:
         raise StreamsedError(f"{path}: {error}") from None
     return [row for row in rows if row.split in splits]

@@ -31,8 +31,9 @@ class Learner(nn.Module):
         super().__init__()
         self.network = ConvLstm(len(recipe.labels))
         nn.init.constant_(self.network.head.bias, -4.5)
-        for conv in self.network.convs:
-            conv.conv.weight.data = conv.conv.weight.to(memory_format=torch.channels_last)
+        for kernel in self.network.convs.parameters():
+            if kernel.ndim == 4:
+                kernel.data = kernel.data.to(memory_format=torch.channels_last)
         self.distillation: Distillation | None = None
         if teacher:
             self.distillation = Distillation(

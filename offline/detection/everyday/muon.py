@@ -50,7 +50,7 @@ class Muon(torch.optim.AdamW):
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.sub_(update.reshape(weight.shape), alpha=rate)
             weight.grad = None
-        return super().step(closure)  # type: ignore[no-untyped-call]
+        return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

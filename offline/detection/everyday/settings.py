@@ -21,11 +21,12 @@ STEP_S = STEP_LENGTH / FEATURES.sample_rate
 class Costs(Settings):
     """What thresholds are chosen to avoid, where missing every clip of a class costs 1.
 
-    `background` is for one false event an hour in background audio, `confusion` for one an hour
-    in clips of other sounds, and `delay` for a second of least duration.
+    `background` is for one false event an hour in background audio, `quiet` in a quiet room and
+    `confusion` in clips of other sounds, and `delay` for a second of least duration.
     """
 
     background: NonNegativeFloat = 0
+    quiet: NonNegativeFloat = 0
     confusion: NonNegativeFloat = 0.01
     delay: NonNegativeFloat = 0.3
 
@@ -38,6 +39,7 @@ class RecipeSettings(Settings):
     classes: Path
     clips: Path
     alerts: tuple[str, ...] = ()
+    ubiquitous: tuple[str, ...] = ()
     shares: dict[str, PositiveFloat] = Field(default_factory=dict)
     tones: int = Field(0, ge=0, le=10_000)
     batch_size: PositiveInt = 16
@@ -65,7 +67,12 @@ class Recipe:
         settings = RecipeSettings.read(config)
         classes = config.parent / settings.classes
         labels = tuple(label for (label,) in read_table(classes, ["label"]))
-        named = {*settings.alerts, *settings.shares, *settings.least_hold_s}
+        named = {
+            *settings.alerts,
+            *settings.shares,
+            *settings.least_hold_s,
+            *settings.ubiquitous,
+        }
         if unknown := named - {*labels, ""}:
             raise StreamsedError(f"{config}: {min(unknown)!r} is not a label of {classes.name}")
         return cls(settings, config.parent / settings.clips, classes, labels)

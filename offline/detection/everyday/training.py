@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from offline.detection.everyday.batches import Batches
-from offline.detection.everyday.calibration import SPLITS, calibrate
+from offline.detection.everyday.calibration import SPLITS, as_heard, calibrate
 from offline.detection.everyday.corpus import load_sounds, read_rows
 from offline.detection.everyday.distillation import WINDOW_STEPS
 from offline.detection.everyday.learner import Learner
@@ -77,7 +77,7 @@ def write_model(network: ConvLstm, recipe: Recipe, data: Path, out: Path) -> Mod
     with atomic_path(out) as partial:
         export(network, info, partial)
         model = Model.load(partial)
-        tables = [clip_scores(model, sound.audio) for sound in sounds]
+        tables = [clip_scores(model, as_heard(sound)) for sound in sounds]
         classes = calibrate(recipe, [sound.row for sound in sounds], tables)
         info = info.model_copy(update={"classes": classes})
         export(network, info, partial)

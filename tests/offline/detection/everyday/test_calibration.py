@@ -2,8 +2,8 @@ from pathlib import Path
 
 import numpy as np
 
-from offline.detection.everyday.calibration import calibrate
-from offline.detection.everyday.corpus import Row
+from offline.detection.everyday.calibration import as_heard, calibrate
+from offline.detection.everyday.corpus import Row, Sound
 from offline.detection.everyday.scoring import event_counts
 from offline.detection.everyday.settings import Recipe, RecipeSettings
 
@@ -27,7 +27,7 @@ def calibrated(positive, background):
 
 def test_the_threshold_falls_between_the_sound_and_the_background():
     assert calibrated([0.95] * 50, [0.7] * 50)[1] == [1, 0]
-    assert calibrated([0.5] * 50, [0.1] * 50)[1] == [1, 0]
+    assert calibrated([0.6] * 50, [0.1] * 50)[1] == [1, 0]
 
 
 def test_a_least_duration_removes_blips_that_no_threshold_can():
@@ -46,3 +46,10 @@ def test_a_class_without_clips_says_so_and_follows_its_group():
     (alarm, rare), _ = calibrated([0.95] * 50, [0.7] * 50)
     assert (alarm.note, rare.note) == ("", "too little real audio to be measured")
     assert rare.threshold == alarm.threshold
+
+
+def test_only_a_quiet_room_is_turned_down():
+    audio = np.random.default_rng(0).normal(0, 0.2, (16_000, 1))
+    room, street = (Sound(Row("a/a", split, "", 1), audio) for split in ("quiet-room", "valid"))
+    assert round(20 * np.log10(as_heard(room).std())) == -55
+    assert as_heard(street) is audio
