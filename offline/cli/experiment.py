@@ -1,5 +1,6 @@
 """`streamsed experiment`"""
 
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,15 @@ from offline.cli.data_options import with_data_options
 from offline.cli.progress import counting
 from offline.data.options import DataOptions
 from offline.detection.experiment.settings import Experiment
-from offline.detection.experiment.trials import open_data, plan_trials, pool_folds
+from offline.detection.experiment.trials import (
+    Trial,
+    keep_chosen,
+    open_data,
+    plan_trials,
+    pool_folds,
+)
 from offline.training.configs import config_kind, find_config
-from offline.training.jobs import local_executor, run_jobs
+from offline.training.jobs import Result, local_executor, run_jobs
 from streamsed.executors import open_executor
 from streamsed.extras import needs_extra
 from streamsed.files import atomic_path
@@ -47,17 +54,27 @@ def experiment(
         return
     settings = Experiment.read(path)
     systems = settings.systems(path.parent)
-    trials = plan_trials(settings, systems, open_data(settings, data, data_options), tuning=tuning)
+    dataset = open_data(settings, data, data_options)
+    trials = plan_trials(settings, systems, dataset, tuning=tuning)
     out = out or Path("results", path.stem)
     workers = open_executor(jobs, scheduler) if scheduler else local_executor(jobs)
-    with workers as executor, counting("models", len(trials)) as on_done:
-        work = [trial.job for trial in trials]
-        results = run_jobs(work, out / "trials", executor=executor, on_done=on_done)
+    with workers as executor:
+        if settings.choose_per_fold and not tuning:
+            candidates = plan_trials(settings, systems, dataset, tuning=True)
+            trials = keep_chosen(trials, candidates, _run(candidates, out, executor))
+        results = _run(trials, out, executor)
 
     columns = report.summarise(settings, pool_folds(trials, results))
-    table, stem = report.table(list(systems), columns), "tuning" if tuning else "table"
+    rows = list(dict.fromkeys(trial.row for trial in trials))
+    table, stem = report.table(rows, columns), "tuning" if tuning else "table"
     typer.echo(table, nl=False)
     with atomic_path(out / f"{stem}.md") as partial:
         partial.write_text(table, encoding="utf-8")
-    report.plot(list(systems), columns, out / f"{stem}.png")
+    report.plot(rows, columns, out / f"{stem}.png")
     typer.echo(f"Wrote {out / stem}.md and .png", err=True)
+
+
+def _run(trials: list[Trial], out: Path, executor: Executor) -> list[Result]:
+    with counting("models", len(trials)) as on_done:
+        work = [trial.job for trial in trials]
+        return run_jobs(work, out / "trials", executor=executor, on_done=on_done)

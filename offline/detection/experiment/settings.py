@@ -25,12 +25,17 @@ class Row(Settings):
 
 
 class Experiment(Settings):
-    """`change` applies to every row of that kind of system, before the row's own."""
+    """`change` applies to every row of that kind of system, before the row's own.
+
+    With `choose_per_fold` the rows are candidates, and each fold is tested with the one that did
+    best on its own validation recordings.
+    """
 
     kind: Literal["experiment"]
     seeds: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)
     folds: int = Field(4, ge=2)
     validation_fraction: float = Field(0.2, gt=0, lt=1)
+    choose_per_fold: bool = False
     stored_mel: StoredMel | None = None
     binaural: BinauralSettings | None = None
     change: dict[Literal["lstm", "gmm"], dict[str, Any]] = Field(default_factory=dict)

@@ -1,7 +1,7 @@
 """One job for each row, context, fold and seed, and their counts pooled over the folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from offline.training.cache import fingerprint
 from offline.training.jobs import Job, Result
 
 CONFIGURED, ALSO_STREAMED = "configured", "also streamed"
+CHOSEN = "chosen per fold"
 
 
 class Split(NamedTuple):
@@ -36,6 +37,7 @@ class Split(NamedTuple):
 class Trial:
     row: str
     context: str
+    fold: int
     seed: int
     job: Job
 
@@ -60,13 +62,18 @@ def plan_trials(
     """
     held_out, whole = [], []
     for context in dataset.contexts:
-        for _, rest, test in cross_validation(dataset.in_context(context), folds=experiment.folds):
+        for fold, rest, test in cross_validation(
+            dataset.in_context(context), folds=experiment.folds
+        ):
             # The draw has a seed of its own, so all rows and seeds validate on the same recordings.
             training, validation = hold_out(rest, fraction=experiment.validation_fraction)
             check_split(training, validation)
-            held_out.append((context, Split(training, validation, validation if tuning else test)))
-            whole.append((context, Split(rest, validation, test)))
+            held_out.append(
+                (context, fold, Split(training, validation, validation if tuning else test))
+            )
+            whole.append((context, fold, Split(rest, validation, test)))
 
+    seeds = experiment.seeds[:1] if tuning and experiment.choose_per_fold else experiment.seeds
     trials = []
     for row, system in systems.items():
         frames: Frames = AudioFrames(system.features)
@@ -74,21 +81,38 @@ def plan_trials(
             frames = StoredFrames(dataset.root, experiment.stored_mel, system.features.mel_bands)
         needs_validation = tuning or isinstance(system, GmmSettings) or system.makes_choices
         splits = held_out if needs_validation else whole
-        data_keys = [[dataset_key(part, frames) for part in split] for _, split in splits]
-        for seed in experiment.seeds:
-            for (context, split), keys in zip(splits, data_keys, strict=True):
+        data_keys = [[dataset_key(part, frames) for part in split] for *_, split in splits]
+        for seed in seeds:
+            for (context, fold, split), keys in zip(splits, data_keys, strict=True):
                 work = partial(_run, system, split, frames, seed)
-                trials.append(Trial(row, context, seed, Job(fingerprint(system, keys, seed), work)))
+                trials.append(
+                    Trial(row, context, fold, seed, Job(fingerprint(system, keys, seed), work))
+                )
     return trials
+
+
+def keep_chosen(
+    trials: Sequence[Trial], tuning: Sequence[Trial], tuning_results: Sequence[Result]
+) -> list[Trial]:
+    """Each fold's trials of the row with the lowest error rate in that fold's tuning trial.
+
+    One row for all folds would leak, as one fold validates on recordings that another tests.
+    """
+    rates: dict[tuple[str, int], dict[str, float]] = {}
+    for trial, result in zip(tuning, tuning_results, strict=True):
+        rate = _counts(result, CONFIGURED).error_rate
+        rates.setdefault((trial.context, trial.fold), {})[trial.row] = rate
+    best = {place: min(rows, key=rows.__getitem__) for place, rows in rates.items()}
+    kept = [replace(t, row=CHOSEN) for t in trials if t.row == best[t.context, t.fold]]
+    return sorted(kept, key=lambda trial: trial.seed)
 
 
 def pool_folds(trials: Sequence[Trial], results: Sequence[Result]) -> Pooled:
     """Adds up the folds' counts before any rate is taken, as the paper does (4.2)."""
     sums: dict[tuple[str, str, str, int], SegmentCounts] = {}
     for trial, result in zip(trials, results, strict=True):
-        for scoring, (*per_class, substitutions) in result["counts"].items():
-            hits, false_alarms, misses = np.array(per_class, np.int64)
-            counts = SegmentCounts(hits, false_alarms, misses, substitutions)
+        for scoring in result["counts"]:
+            counts = _counts(result, scoring)
             key = scoring, trial.row, trial.context, trial.seed
             sums[key] = sums[key] + counts if key in sums else counts
     pooled: Pooled = {}
@@ -113,6 +137,7 @@ def _run_lstm(system: LstmSettings, split: Split, frames: Frames, seed: int) -> 
     counts = {CONFIGURED: count(system.scoring)}
     if system.scoring == "windowed":
         counts[ALSO_STREAMED] = count("streamed")
+    trained.checkpoint.unlink(missing_ok=True)
     figures = trained.history.figures
     return {"counts": counts, "threshold": trained.threshold, "validation_error_rates": figures}
 
@@ -123,6 +148,12 @@ def _run_gmm(system: GmmSettings, split: Split, frames: Frames, seed: int) -> Re
     threshold = best_threshold(count(split.validation, thresholds=system.thresholds))
     counts = count(split.scored, thresholds=[threshold])[threshold]
     return {"counts": {CONFIGURED: _plain(counts)}, "threshold": threshold}
+
+
+def _counts(result: Result, scoring: str) -> SegmentCounts:
+    *per_class, substitutions = result["counts"][scoring]
+    hits, false_alarms, misses = np.array(per_class, np.int64)
+    return SegmentCounts(hits, false_alarms, misses, substitutions)
 
 
 def _plain(counts: SegmentCounts) -> list[object]:

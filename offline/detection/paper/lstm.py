@@ -41,8 +41,10 @@ class TrainedLstm:
     threshold: float
     validation: SegmentCounts
     history: History
+    checkpoint: Path
 
     def save(self, path: Path) -> None:
+        """The checkpoint goes only once the model is written, so a failed write loses nothing."""
         info = ModelInfo(
             description=f"An LSTM on {self.settings.features.features}, trained from scratch.",
             features=self.settings.features,
@@ -53,6 +55,7 @@ class TrainedLstm:
             ),
         )
         export(self.network, info, path)
+        self.checkpoint.unlink(missing_ok=True)
 
 
 def count_lstm(
@@ -117,5 +120,6 @@ def train_lstm(
         )
     counts = count_lstm(network, validation, frames, settings)
     threshold = best_threshold(counts)
-    checkpoint.unlink(missing_ok=True)
-    return TrainedLstm(network, settings, training.labels, threshold, counts[threshold], history)
+    return TrainedLstm(
+        network, settings, training.labels, threshold, counts[threshold], history, checkpoint
+    )

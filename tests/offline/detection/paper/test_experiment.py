@@ -8,7 +8,13 @@ from offline.cli.experiment import experiment
 from offline.data.opening import open_dataset
 from offline.detection.experiment import report
 from offline.detection.experiment.settings import Experiment
-from offline.detection.experiment.trials import CONFIGURED, Trial, plan_trials, pool_folds
+from offline.detection.experiment.trials import (
+    CONFIGURED,
+    Trial,
+    keep_chosen,
+    plan_trials,
+    pool_folds,
+)
 from offline.detection.paper.inputs import StoredFrames, StoredMel
 from offline.training.configs import config_kind, find_config, shipped_configs
 from streamsed import StreamsedError
@@ -79,7 +85,7 @@ def test_table_2_has_the_papers_rows_and_protocol(tut_folder):
 
 
 @pytest.mark.parametrize("system", ["paper", "conv-lstm"])
-def test_no_test_recording_is_trained_on_and_tuning_scores_none(system, tut_folder):
+def test_no_test_recording_is_trained_on_and_tuning_scores_none_of_its_folds(system, tut_folder):
     config = Experiment.checked({"kind": "experiment", "rows": [{"name": "a", "system": system}]})
     pairs = zip(plan(config, tut_folder), plan(config, tut_folder, tuning=True), strict=True)
     for final, tuning in pairs:
@@ -93,13 +99,22 @@ def test_folds_are_pooled_as_counts_and_contexts_as_rates():
     def result(hits, misses):
         return {"counts": {CONFIGURED: [[hits], [0], [misses], 0]}}
 
-    trials = [Trial("row", context, 0, None) for context in ("home", "home", "street")]
+    trials = [Trial("row", context, 1, 0, None) for context in ("home", "home", "street")]
     pooled = pool_folds(trials, [result(0, 1), result(9, 0), result(50, 50)])
     config = Experiment.checked({"kind": "experiment", "rows": [{"name": "row"}]})
     rates = {
         name: each["row"].error_rates for name, each in report.summarise(config, pooled).items()
     }
     assert rates == {"home": [0.1], "street": [0.5], "mean": [pytest.approx(0.3)]}
+
+
+def test_each_fold_is_tested_with_the_row_that_won_on_its_own_validation():
+    misses = {("a", 1): 1, ("b", 1): 2, ("a", 2): 90, ("b", 2): 3}  # pooled, b would win both
+    tuning = [Trial(row, "", fold, 0, None) for row, fold in misses]
+    results = [{"counts": {CONFIGURED: [[100], [0], [n], 0]}} for n in misses.values()]
+    final = [Trial(row, "", fold, seed, row) for row, fold in misses for seed in (0, 1)]
+    kept = {(trial.fold, trial.seed): trial.job for trial in keep_chosen(final, tuning, results)}
+    assert kept == {(1, 0): "a", (1, 1): "a", (2, 0): "b", (2, 1): "b"}
 
 
 def test_every_shipped_experiment_is_valid():

@@ -135,7 +135,7 @@ def test_windowed_scores_forget_at_each_window_and_streamed_ones_do_not(dataset)
     assert np.abs(streamed_scores(network, features) - windowed)[25].max() > 1e-3
 
 
-def test_an_interrupted_run_goes_on_from_its_last_epoch(dataset):
+def test_a_run_goes_on_after_an_interruption_or_a_failed_write(dataset, tmp_path):
     settings, seen = briefly("paper", schedule={"epochs": 3, "patience": 9}), []
     arguments = *hold_out(dataset), AudioFrames(settings.features), settings
 
@@ -148,6 +148,11 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch(dataset):
         train_lstm(*arguments, on_epoch=interrupt)
     resumed = train_lstm(*arguments, on_epoch=interrupt)
     assert seen == [1, 2, 3]
+    with pytest.raises(OSError):
+        resumed.save(dataset.recordings[0].path / "model.onnx")
+    train_lstm(*arguments, on_epoch=interrupt).save(tmp_path / "model.onnx")
+    assert seen == [1, 2, 3]
+    assert not resumed.checkpoint.exists()
     assert resumed.history == train_lstm(*arguments).history
 
 
@@ -162,10 +167,12 @@ def test_mono_data_for_stereo_features_is_named_and_the_old_model_stays(model, t
     assert (tmp_path / "old.onnx").read_bytes() == model.read_bytes()
 
 
-def test_a_file_that_is_no_model_is_not_overwritten(tut_folder, tmp_path):
+def test_another_file_is_not_overwritten_and_a_bad_folder_is_named_at_once(tut_folder, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(StreamsedError, match="not overwritten"):
         train(tut_folder, out=tmp_path / "notes.txt", config="paper")
+    with pytest.raises(StreamsedError, match="can't write in"):
+        train(tut_folder, out=tmp_path / "notes.txt" / "model.onnx", config="paper")
 
 
 @pytest.mark.parametrize("estimator", ["frames", "window"])
