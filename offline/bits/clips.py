@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -17,7 +18,6 @@ from offline.data.labels import is_background
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
-from offline.training.cache import cached_array, fingerprint
 from streamsed.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
@@ -99,7 +99,6 @@ class Clips:
 
 
 def load_clips(dataset: Dataset, settings: InputSettings) -> Clips:
-    """Decodes once into the cache, and maps that file into memory."""
     length = settings.window_length
     windows = sum(r.duration_s // settings.window_s + 1 for r in dataset.recordings)
     if (size := 2 * length * windows) > MAX_BYTES:
@@ -108,23 +107,18 @@ def load_clips(dataset: Dataset, settings: InputSettings) -> Clips:
             f"{MAX_BYTES >> 30} GiB"
         )
     row = np.dtype([("pcm", "i2", length), ("share", "f4"), ("recording", "i8")], align=True)
-
-    def decode() -> NDArray[np.void]:
-        rows = (
-            (window.pcm, 1 if window.padded else window.fresh_length / length, index)
-            for index, recording in enumerate(dataset.recordings)
-            for window in read_windows(recording.path, settings)
-        )
-        return np.fromiter(rows, row)
-
-    digests = [recording.digest for recording in dataset.recordings]
-    key = fingerprint("bits windows", digests, settings.network, settings.sample_rate, length)
-    table = np.asarray(np.load(cached_array(key, decode), mmap_mode="r"))
+    rows = (
+        (window.pcm, 1 if window.padded else window.fresh_length / length, index)
+        for index, recording in enumerate(dataset.recordings)
+        for window in read_windows(recording.path, settings)
+    )
+    table = np.fromiter(rows, row)
     targets = np.array([dataset.labels.index(label_of(r)) for r in dataset.recordings])
     recordings = table["recording"].copy()
     return Clips(table["pcm"], table["share"].copy(), recordings, targets[recordings])
 
 
-def identity(dataset: Dataset) -> list[tuple[str, str]]:
-    """What a result depends on, for a `fingerprint`: not where the files are."""
-    return [(recording.digest, label_of(recording)) for recording in dataset.recordings]
+def identity(*parts: Dataset) -> list[object]:
+    """For a `fingerprint`: the release, and each part's audio and labels, but no paths."""
+    contents = [[(r.digest, label_of(r)) for r in part.recordings] for part in parts]
+    return [version("streamsed"), *contents]

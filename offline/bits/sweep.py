@@ -1,5 +1,6 @@
 """Trains and tests one model for each input, peak and seed: the paper's Tables III and IV."""
 
+import logging
 import re
 import time
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PositiveInt
 
 from offline.bits.classifier import Classifier
-from offline.bits.clips import identity, load_clips, split_off_test, with_sources
+from offline.bits.clips import identity, label_of, load_clips, split_off_test, with_sources
 from offline.bits.conditions import MP3_RATES, Condition, degraded
 from offline.bits.evaluation import evaluate_clips
 from offline.bits.recipe import Recipe
@@ -26,6 +27,8 @@ from offline.training.jobs import Job, Result
 from offline.training.tables import markdown_table, mean_and_spread
 from streamsed.errors import StreamsedError
 from streamsed.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 class Sweep(Settings):
@@ -74,11 +77,16 @@ def plan_jobs(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[J
     if sweep.source_pattern:
         dataset = with_sources(dataset, sweep.source_pattern)
     dataset, test = split_off_test(dataset)
+    if untested := set(dataset.labels) - set(map(label_of, test.recordings)):
+        logger.warning(
+            "the accuracy leaves out %s, with no test recording; a class needs several sources",
+            ", ".join(map(repr, sorted(untested))),
+        )
     jobs = []
     for seed in range(sweep.seeds):
         training, validation = hold_out(dataset, seed=seed)
         parts = training, validation, validation if tuning else test
-        data_key = fingerprint([identity(part) for part in parts])
+        data_key = fingerprint(identity(*parts))
         for peak in dict.fromkeys(sweep.peaks or [base.inputs.peak]):
             for name in dict.fromkeys(sweep.inputs):
                 recipe = base.changed(epochs=sweep.epochs, input=name, peak=peak)

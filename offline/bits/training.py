@@ -57,6 +57,7 @@ def train_classifier(
     # An epoch draws as much audio as there is. MFCCs too short to crop get as many steps.
     passes = max(1, inputs.window_s / (recipe.crop_s or inputs.window_s))
     steps = math.ceil(passes * len(rows) / recipe.batch_size)
+    checkpoint = checkpoint_path(recipe, identity(training, validation), seed)
     history = fit(
         network,
         losses,
@@ -64,12 +65,13 @@ def train_classifier(
         steps_per_epoch=max(steps, recipe.min_steps_per_epoch),
         validate=lambda: _mean_loss(network, held, recipe),
         seed=seed,
-        checkpoint=checkpoint_path(recipe, identity(training), identity(validation), seed),
+        checkpoint=checkpoint,
         on_epoch=on_epoch,
     )
     seen = {r.digest[:DIGEST_LENGTH] for r in (*training.recordings, *validation.recordings)}
     info = ClassifierInfo(inputs=inputs, labels=training.labels, seen=tuple(sorted(seen)))
     export_classifier(network, info, out)
+    checkpoint.unlink(missing_ok=True)
     return history
 
 

@@ -51,6 +51,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(tiny, tmp_path, monke
     epochs = []
     train_classifier(*arguments, on_epoch=lambda history: epochs.append(history.epochs))
     assert epochs == [2, 3]
+    assert not [path for path in (tmp_path / "streamsed").rglob("*") if path.is_file()]
     assert (tmp_path / "m").read_bytes() == (tiny / "model.onnx").read_bytes()
 
 

@@ -41,6 +41,12 @@ def test_a_validation_folder_is_never_the_test_set(tiny):
     assert list(map(len, names_in(plan_jobs(Sweep(recipe="utterance"), dataset)[0]))) == [14, 20, 6]
 
 
+def test_a_class_that_is_not_tested_is_named(class_folders, tmp_path, caplog):
+    data = class_folders(class_folders(tmp_path / "d", files=4), seed=1, files=1, labels=["rare"])
+    plan_jobs(Sweep(recipe="utterance"), open_clips(data))
+    assert "leaves out 'rare', with no test recording" in caplog.text
+
+
 def test_a_source_pattern_adds_to_the_groups_that_there_are(class_folders, tmp_path):
     low = class_folders(tmp_path / "d", files=5, labels=["low"]) / "low"
     names = ["take1", "take2", "news", "0a0b0c0d_nohash_0", "0a0b0c0d_nohash_1"]
