@@ -31,7 +31,8 @@ def plot_bits(path: Path, settings: InputSettings, out: Path) -> None:
     rows = settings.width // 4
     with rc_context({"text.parse_math": False, "font.size": 8}):
         figure = Figure(figsize=(12, 4.5 + 1.5 * rows), layout="constrained")
-        above, below = figure.subfigures(2, height_ratios=[4.5, 1.5 * rows])
+        halves = figure.add_gridspec(2, height_ratios=[4.5, 1.5 * rows])
+        above, below = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
         above.suptitle(f"{printable(path.name)} as {settings.input} at {rate} Hz", size=11)
         (waveform, close_up), (spectrum, planes) = above.subplots(2, 2, sharex="col")
         times_s = np.arange(len(pcm)) / rate

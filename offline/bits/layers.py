@@ -42,7 +42,8 @@ class Conv(nn.Module):
         return (width - self.kernel[0]) // self.stride[0] + 1
 
     def forward(self, image: Tensor) -> Tensor:
-        weight, (across, along) = self.weight, self.stride
+        weight: Tensor = self.weight
+        across, along = self.stride
         foldable = weight.shape[1] == 1 or not self.kernel[1] % along
         if foldable and not torch.onnx.is_in_onnx_export():
             # oneDNN's gradients are slow for long strides over few channels. Moving each stride's

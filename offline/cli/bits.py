@@ -9,6 +9,7 @@ import typer
 
 from offline.bits.settings import FULL_SCALE, BitFormat, Input
 from offline.cli.data_options import with_data_options
+from offline.cli.grid_options import Jobs, Results, Scheduler
 from offline.data.options import DataOptions
 from streamsed.errors import StreamsedError, one_line
 from streamsed.extras import needs_extra
@@ -115,14 +116,9 @@ def sweep(
     ] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many seeds.")] = None,
     epochs: Epochs = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="Where results go.", metavar="DIR", show_default="results/CONFIG"),
-    ] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="How many models to train at once.")] = 1,
-    scheduler: Annotated[
-        str | None, typer.Option(help="Train on this Dask cluster instead.", metavar="ADDRESS")
-    ] = None,
+    out: Results = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     tuning: Annotated[
         bool, typer.Option("--tuning", help="Score on validation recordings, not the test ones.")
     ] = False,

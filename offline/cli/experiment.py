@@ -8,6 +8,7 @@ import typer
 
 from offline.cli import bits
 from offline.cli.data_options import with_data_options
+from offline.cli.grid_options import Jobs, Results, Scheduler
 from offline.cli.progress import counting
 from offline.data.options import DataOptions
 from offline.detection.experiment.settings import Experiment
@@ -30,14 +31,9 @@ def experiment(
     config: Annotated[str, typer.Argument(help="A config's name, such as table2, or its file.")],
     data: Annotated[Path, typer.Argument(help="A folder of labelled recordings.")],
     *,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="Where results go.", metavar="DIR", show_default="results/CONFIG"),
-    ] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="How many models to train at once.")] = 1,
-    scheduler: Annotated[
-        str | None, typer.Option(help="Train on this Dask cluster instead.", metavar="ADDRESS")
-    ] = None,
+    out: Results = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     tuning: Annotated[
         bool, typer.Option("--tuning", help="Score on validation recordings, not the test folds.")
     ] = False,
