@@ -86,7 +86,7 @@ class SceneMixer:
                 layers.append(self._place(rng, self._clips[int(drawn)], _gain(rng, (lowest_db, 0))))
         placements = tuple(placement for placement, _ in layers)
         if self._backgrounds and rng.random() < settings.background_chance:
-            clip = self._backgrounds[rng.integers(len(self._backgrounds))]
+            clip = self._backgrounds[int(rng.integers(len(self._backgrounds)))]
             layers.append(self._loop(rng, clip, _gain(rng, settings.background_db)))
 
         dry = np.zeros(self._shape, np.float32)

@@ -1,8 +1,9 @@
 """The recordings that a recipe lists, decoded once and then read from the cache."""
 
 import csv
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from streamsed.audio.decoder import load_audio
 from streamsed.errors import StreamsedError
 
 SAMPLE_RATE = 16_000
+MAX_CLIP_S = 3600
 
 
 class Row(NamedTuple):
@@ -40,20 +42,31 @@ class Sound:
     audio: NDArray[np.float16]  # (samples, 1), mapped from the disk
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[list[str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        table = csv.DictReader(file, delimiter="\t", restval="")
-        if absent := [name for name in columns if name not in (table.fieldnames or ())]:
-            raise StreamsedError(f"{path}: no column {absent[0]!r}")
-        yield from ([row[name] for name in columns] for row in table)
+def read_table(path: Path, columns: Sequence[str]) -> list[list[str]]:
+    """Those columns of a tab-separated table with a header."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise StreamsedError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    table = csv.DictReader(lines, delimiter="\t", restval="")
+    if absent := [name for name in columns if name not in (table.fieldnames or ())]:
+        raise StreamsedError(f"{path}: no column {absent[0]!r}")
+    return [[row[name].strip() for name in columns] for row in table]
 
 
 def read_rows(path: Path, splits: Collection[str]) -> list[Row]:
-    try:
-        rows = [Row(a, b, c, float(d)) for a, b, c, d in read_table(path, Row._fields)]
-    except ValueError as error:
-        raise StreamsedError(f"{path}: {error}") from None
-    return [row for row in rows if row.split in splits]
+    rows = []
+    for name, split, label, seconds in read_table(path, Row._fields):
+        if split in splits:
+            if (
+                not re.fullmatch(r"\d+(\.\d+)?", seconds)
+                or not 0.01 <= float(seconds) <= MAX_CLIP_S
+            ):
+                raise StreamsedError(
+                    f"{path}: {name} lasts {seconds!r}, not 0.01 to {MAX_CLIP_S} s"
+                )
+            rows.append(Row(name, split, label, float(seconds)))
+    return rows
 
 
 def load_sounds(rows: Sequence[Row], folder: Path) -> list[Sound]:

@@ -67,6 +67,8 @@ class Recipe:
         settings = RecipeSettings.read(config)
         classes = config.parent / settings.classes
         labels = tuple(label for (label,) in read_table(classes, ["label"]))
+        if not labels or not all(labels) or len(set(labels)) < len(labels):
+            raise StreamsedError(f"{classes}: it needs labels, none empty and none twice")
         named = {
             *settings.alerts,
             *settings.shares,
@@ -79,7 +81,12 @@ class Recipe:
 
     def outputs(self, column: str) -> list[list[int]]:
         """For each label, the outputs of another model that a column of the class table names."""
-        return [list(map(int, text.split(","))) for (text,) in read_table(self.classes, [column])]
+        try:
+            return [
+                list(map(int, text.split(","))) for (text,) in read_table(self.classes, [column])
+            ]
+        except ValueError:
+            raise StreamsedError(f"{self.classes}: {column} takes numbers, such as 69,70") from None
 
     def column(self, label: str) -> int | None:
         if label and label not in self.labels:

@@ -128,3 +128,20 @@ def test_the_shipped_recipe_credits_every_set_and_trains_on_none_that_judges_it(
             assert sources[name][0]["terms"]
             assert all(len(part["commit"]) == 40 for part in sources[name])
     assert recipe.labels == Model.load().info.labels
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("clips.tsv", b"1.0", b"nan", "lasts 'nan'"),
+        ("clips.tsv", b"buzz", b"bzz", "'bzz' is not a label"),
+        ("clips.tsv", b"buzz", b"b\xfczz", "not UTF-8"),
+        ("classes.tsv", b"buzz", b"beep", "none twice"),
+        ("recipe.toml", b'"beep"', b'"bleep"', "'bleep' is not a label"),
+    ],
+)
+def test_a_mistake_in_the_recipe_is_named_before_training(tmp_path, name, old, new, message):
+    make_recipe(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new))
+    with pytest.raises(StreamsedError, match=message):
+        train_network(Recipe.read(tmp_path / "recipe.toml"), tmp_path, on_epoch=pytest.fail)
