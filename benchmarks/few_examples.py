@@ -20,14 +20,15 @@ from sklearn.linear_model import LogisticRegression
 from offline.data.opening import open_dataset
 from offline.detection.everyday.corpus import SAMPLE_RATE, read_rows
 from offline.detection.own.learning import learn
+from offline.training.cache import cached_array, fingerprint
 from offline.training.tables import markdown_table, mean_and_spread
 from streamsed import Detector
 from streamsed.audio.decoder import load_audio
 from streamsed.model import Model
 
 CLIPS = Path(__file__).parents[1] / "configs" / "everyday" / "clips.tsv"
-# An animal, a word and three noises of the mouth, none of them in the bundled model's training,
-# and a split of backgrounds. Every choice was made on `design`; `report` is only measured.
+# Every choice was made on `design`. `report` is only measured, and no label or file name of the
+# bundled model's training audio names its sounds.
 SOUNDS = {
     "design": {
         "donkey": "animals/Esek",
@@ -37,7 +38,7 @@ SOUNDS = {
         "sigh": "nonverbal/sighing",
     },
     "report": {
-        "lion": "animals/Aslan",
+        "lip_smack": "nonverbal/lip-smacking",
         "house": "speech-commands-six/house",
         "tongue_click": "nonverbal/tongue-clicking",
         "teeth_chatter": "nonverbal/teeth-chattering",
@@ -73,7 +74,9 @@ def ours(training, tests, backgrounds, seed):
         start_s = time.process_time()
         learn(open_dataset(data), out, seed=seed)
         cpu_s = time.process_time() - start_s
-        detector = Detector(Model.load(out), sample_rate=SAMPLE_RATE, channels=1, labels=training)
+        detector = Detector(
+            Model.load(out), sample_rate=SAMPLE_RATE, channels=1, labels=[*training]
+        )
     columns = [detector.labels.index(label) for label in training]
 
     def run(path):
@@ -100,22 +103,25 @@ class Yamnet:
             for t in self.net.get_tensor_details()
             if "reduce_mean" in t["name"] and t["shape"][-1:] == [1024]
         )
-        self.embed = cache(self._embed)
+        self.key, self.embed = fingerprint(path), cache(self._embed)
         self.negatives = np.concatenate([self.embed(path, 4, 3 * HOP)[0] for path in negatives])
 
     def _embed(self, path, most=None, hop=HOP):
-        """The embeddings of windows of 0.975 s, and their powers."""
+        """The embeddings of windows of 0.975 s, which are kept on disk, and their powers."""
+        key = fingerprint(self.key, path, most, hop)
+        rows = np.load(cached_array(key, lambda: self._rows(path, most, hop)))
+        return rows[:, :-1], rows[:, -1]
+
+    def _rows(self, path, most, hop):
         audio = np.pad(audio_of(path), (0, max(0, WINDOW - len(audio_of(path)))))
-        windows = np.lib.stride_tricks.sliding_window_view(audio, WINDOW)[::hop][:most]
         scale, zero = self.pooled["quantization"]
         rows = []
-        for window in windows:
+        for window in np.lib.stride_tricks.sliding_window_view(audio, WINDOW)[::hop][:most]:
             self.net.set_tensor(self.net.get_input_details()[0]["index"], window.copy())
             self.net.invoke()
-            rows.append(
-                (self.net.get_tensor(self.pooled["index"]).ravel() - np.float32(zero)) * scale
-            )
-        return np.array(rows), windows.var(axis=1)
+            codes = self.net.get_tensor(self.pooled["index"]).ravel()
+            rows.append(np.append((codes - np.float32(zero)) * scale, window.var()))
+        return np.array(rows, np.float32)
 
     def loud(self, path):
         embeddings, powers = self.embed(path)
