@@ -54,11 +54,11 @@ def day(stack):
     for _ in range(24):
         for _ in range(3600 // CYCLE_S):
             live.process.stdin.write(audio)
-        sizes_mb.append(resident_mb(live.process.pid))
+        sizes_mb.append(resident_mb(live.process.pid, "RssAnon"))
     live.process.stdin.close()
     live.wait()
     report(live, 24 * 3600 // CYCLE_S)
-    print("resident MB after each hour:", *np.round(sizes_mb, 1))
+    print("anonymous resident MB after each hour:", *np.round(sizes_mb, 1))
 
 
 def realtime(stack, cycles=20 * 60 // CYCLE_S):
@@ -72,12 +72,12 @@ def realtime(stack, cycles=20 * 60 // CYCLE_S):
     live.next(state="listening")
     player = mic.play(path, latency_ms=4000)
     until(lambda: live.messages[-1]["time"] > 30)
-    early_mb = resident_mb(live.process.pid)
+    early_mb = resident_mb(live.process.pid, "RssAnon")
     player.wait()
-    late_mb = resident_mb(live.process.pid)
+    late_mb = resident_mb(live.process.pid, "RssAnon")
     live.stop()
     report(live, cycles)
-    print(f"resident MB after 30 s: {early_mb:.1f}, at the end: {late_mb:.1f}")
+    print(f"anonymous resident MB after 30 s: {early_mb:.1f}, at the end: {late_mb:.1f}")
 
 
 if __name__ == "__main__":

@@ -33,10 +33,13 @@ def cpu_s(pid):
     return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
 
 
-def resident_mb(pid):
-    """Summed over the family, so libraries that they share count twice."""
-    pages = sum(int(Path(f"/proc/{n}/statm").read_text().split()[1]) for n in family(pid))
-    return pages * os.sysconf("SC_PAGESIZE") / 1e6
+def resident_mb(pid, part="VmRSS"):
+    """Summed over the family, so libraries that they share count twice.
+
+    The `part` RssAnon leaves out the libraries, whose pages the kernel drops and loads at will.
+    """
+    texts = [Path(f"/proc/{each}/status").read_text() for each in family(pid)]
+    return sum(int(text.partition(f"{part}:")[2].split()[0]) for text in texts) * 1.024e-3
 
 
 def spread(values, unit="", digits=2):

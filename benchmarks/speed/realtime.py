@@ -60,9 +60,10 @@ def live(yamnet, folder):
         with Running(*words, env=mic.env) as running:
             running.next(time=2)
             shares = 100 * core_shares(running.process.pid)
-            size_mb = resident_mb(running.process.pid)
+            size_mb, own_mb = (resident_mb(running.process.pid, n) for n in ("VmRSS", "RssAnon"))
         yield "`live`, 48 kHz stereo, share of a core", spread(shares, "%", 1), ""
-        yield "`live`, resident memory with the capture process", f"{size_mb:.0f} MB", ""
+        figure = f"{size_mb:.0f} MB, of which {own_mb:.0f} MB is not libraries"
+        yield "`live`, resident memory with the capture process", figure, ""
 
 
 class Stamped(Microphone):
