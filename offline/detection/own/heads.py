@@ -64,7 +64,8 @@ class Heads(nn.Module):
                 self(*(_tensor(a[at : at + 256], "cpu") for a in (embedding, extras)))[:, :, head]
                 for at in range(0, max(1, len(embedding)), 256)
             ]
-        return np.concatenate([piece.numpy() for piece in pieces])
+        logits: Floats = torch.cat(pieces).numpy()
+        return logits
 
 
 def borrowed_extras(lessons: Lessons, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
