@@ -11,6 +11,7 @@ from offline.detection.everyday.scoring import clip_scores
 from offline.detection.everyday.settings import Recipe
 from offline.detection.everyday.training import save_weights, train_network, write_model
 from offline.detection.export import trace
+from offline.detection.network import ConvLstm
 from offline.training.configs import find_config
 from streamsed.errors import StreamsedError
 from streamsed.model import Model
@@ -145,3 +146,14 @@ def test_a_mistake_in_the_recipe_is_named_before_training(tmp_path, name, old, n
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new))
     with pytest.raises(StreamsedError, match=message):
         train_network(Recipe.read(tmp_path / "recipe.toml"), tmp_path, on_epoch=pytest.fail)
+
+
+def test_the_kept_weights_are_those_of_the_bundled_model():
+    model, network = Model.load(), ConvLstm(61).eval()
+    kept = torch.load(find_config("everyday").parent / "everyday/weights.pt")
+    network.load_state_dict({name: kept[f"network.{name}"] for name in network.state_dict()})
+    features = np.random.default_rng(0).normal(-6, 3, (1, 40, 64)).astype(np.float32)
+    logits = network(torch.from_numpy(features), torch.zeros(1, network.state_size))[0]
+    assert np.allclose(
+        logits.sigmoid().detach(), model.run(features, model.initial_state())[0], atol=1e-4
+    )
