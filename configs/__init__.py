@@ -1,0 +1,1 @@
+"""Recipes for `train`, `experiment` and `bits`, and the systemd unit."""
