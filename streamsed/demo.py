@@ -1,4 +1,4 @@
-"""A generated stereo scene: a doorbell, then a smoke alarm, and a siren that overlaps it."""
+"""A generated stereo scene: a doorbell, a smoke alarm and a siren, each from its own side."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamsed.arrays import Samples
 from streamsed.direction import SPEED_OF_SOUND_M_S
 
-SAMPLE_RATE, DURATION_S = 16_000, 14
+SAMPLE_RATE, DURATION_S = 16_000, 15
 SPACING_M = 0.05  # under half the alarm's wavelength, or its direction would be ambiguous
 Wave = NDArray[np.float64]
 
@@ -23,7 +23,7 @@ class Sound(NamedTuple):
 SOUNDS = (
     Sound("doorbell", 1.0, 2.0, -45),
     Sound("smoke_alarm", 4.5, 3.5, 30),
-    Sound("siren", 7.5, 4.5, -15),
+    Sound("siren", 9.0, 3.0, -15),
 )
 
 
@@ -62,7 +62,8 @@ def _smoke_alarm(time: Wave) -> Wave:
 
 
 def _siren(time: Wave) -> Wave:
-    phase = 2 * np.pi * np.cumsum(1050 - 350 * np.cos(2 * np.pi * time / 3)) / SAMPLE_RATE
+    """The fast kind, a yelp."""
+    phase = 2 * np.pi * np.cumsum(1100 - 400 * np.cos(2 * np.pi * time / 0.3)) / SAMPLE_RATE
     wave: Wave = np.sum([np.sin(k * phase) / k**1.5 for k in range(1, 6)], axis=0)
     return wave
 

@@ -15,7 +15,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from benchmarks.speed import calls, files, realtime
 
 PARTS = (
-    *(calls.block, calls.paper, files.replay, files.hours, files.jobs),
+    *(calls.block, calls.paced, calls.paper, files.replay, files.hours, files.jobs),
     *(realtime.live, realtime.latency, realtime.streams),
 )
 

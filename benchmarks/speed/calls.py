@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed.peers import WINDOW, PlainPaper, Yamnet
 from benchmarks.watching import cycle, spread
-from streamsed import Detector
+from streamsed import Detector, Model
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ClassInfo, ModelInfo
 
@@ -37,15 +37,29 @@ def block(yamnet, folder):
     yield row("A 40 ms stereo block through `Detector.process`", ours, peer, "one YAMNet window")
 
 
+def paced(yamnet, folder):
+    """After 40 ms of sleep the caches are cold, which is what `live` pays."""
+    model, peer = Model.load(), Yamnet(yamnet)
+    step = np.zeros((1, 2, model.info.features.size), np.float32), model.initial_state()
+    window = np.zeros(WINDOW, np.float32)
+    ours, theirs = race(
+        (lambda _: (time.sleep(0.04), model.run(*step)), range(10)),
+        (lambda _: (time.sleep(0.04), peer(window)), range(10)),
+    )
+    yield row("The network alone, one step after 40 ms of sleep", ours, theirs, "one YAMNet window")
+
+
 def paper(yamnet, folder):
     from offline.detection.export import export
     from offline.detection.paper.network import StackedLstm
     from offline.detection.paper.settings import LstmSettings
+    from offline.training.configs import find_config
 
     features = FeatureSettings(features="mel2;pitch32;tdoa3;tdoa", sample_rate=PlainPaper.RATE)
     classes = tuple(ClassInfo(label=str(number), threshold=0.99) for number in range(11))
     scale = np.ones(features.size)
-    network = StackedLstm(LstmSettings(features=features), classes=11, mean=scale, deviation=scale)
+    settings = LstmSettings.read(find_config("paper")).model_copy(update={"features": features})
+    network = StackedLstm(settings, classes=11, mean=scale, deviation=scale)
     export(network, ModelInfo(features=features, classes=classes), folder / "paper.onnx")
     detector = Detector(folder / "paper.onnx", sample_rate=PlainPaper.RATE, channels=2)
     hops = np.split(cycle(PlainPaper.RATE), 500)

@@ -29,15 +29,16 @@ class Resampler:
         if self._anchor is None:
             # The filter takes the time outside the stream for zeros, which would turn a DC
             # offset into a click at either end.
-            self._anchor = block[0].copy()
-        resampled: Samples = self._stream.resample_chunk(block - self._anchor) + self._anchor
-        return resampled
+            self._anchor = block[:1].copy()
+        resampled: Samples = self._stream.resample_chunk(block - self._anchors(len(block)))
+        return resampled + self._anchors(len(resampled))
 
     def flush(self) -> Samples:
         """The rest of the audio. The next block starts a new stream."""
         if self._stream is None or self._anchor is None:
             return self._empty
-        rest: Samples = self._stream.resample_chunk(self._empty, last=True) + self._anchor
+        rest: Samples = self._stream.resample_chunk(self._empty, last=True)
+        rest = rest + self._anchors(len(rest))
         self.reset()
         return rest
 
@@ -45,3 +46,10 @@ class Resampler:
         self._anchor = None
         if self._stream is not None:
             self._stream.clear()
+
+    def _anchors(self, length: int) -> Samples:
+        """Written out, since numpy broadcasts slowly along an axis of two channels."""
+        assert self._anchor is not None
+        if len(self._anchor) < length:
+            self._anchor = np.repeat(self._anchor[:1], length, axis=0)
+        return self._anchor[:length]
