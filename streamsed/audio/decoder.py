@@ -15,6 +15,9 @@ from streamsed.audio.track import Track
 from streamsed.audio.truncation import is_cut_off
 from streamsed.errors import StreamsedError
 
+# A playlist must not reach for the network, and WAV in small packets costs more than it decodes.
+_OPTIONS = {"protocol_whitelist": "file", "max_size": "131072"}
+
 log = logging.getLogger(__name__)
 
 
@@ -28,11 +31,8 @@ class Decoder:
         if self.path.is_file() and not self.path.stat().st_size:
             raise StreamsedError(f"{path}: the file is empty")
         try:
-            # The prefix keeps a colon in a name from being read as a protocol, and the list
-            # keeps a playlist from reaching for the network.
-            self._container = av.open(
-                f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            # The prefix keeps a colon in a name from being read as a protocol.
+            self._container = av.open(f"file:{path}", options=_OPTIONS, metadata_errors="ignore")
         except av.FFmpegError as error:
             cause = error.strerror if isinstance(error, OSError) else "not a readable audio file"
             raise StreamsedError(f"{path}: {cause}") from None

@@ -31,7 +31,7 @@ class Sanitizer:
         self._warned = False
 
     def process(self, block: Samples) -> Samples:
-        if not block.size or np.abs(block).max() <= MAX_SAMPLE:
+        if not block.size or -MAX_SAMPLE <= block.min() <= block.max() <= MAX_SAMPLE:
             return block
         if not self._warned:
             self._warned = True
