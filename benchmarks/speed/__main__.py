@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed YAMNET.tflite [PART ...]
 
-It needs the dev extra, ai-edge-litert and PulseAudio, and takes about seven minutes.
+It needs the dev extra, ai-edge-litert and PulseAudio, and takes about ten minutes.
 """
 
 import os
