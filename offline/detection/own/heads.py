@@ -71,7 +71,8 @@ class Heads(nn.Module):
 def borrowed_extras(lessons: Lessons, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
     """Extra features for the bank, which has none: the new sounds', so that place is not enough."""
     heard = lessons.extras[(lessons.marks == ON).any(axis=2)]
-    return heard[rng.integers(len(heard), size=shape)]
+    borrowed: Floats = heard[rng.integers(len(heard), size=shape)]
+    return borrowed
 
 
 def train_heads(
