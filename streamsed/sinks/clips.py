@@ -61,7 +61,7 @@ class ClipFolder:
         path = self._folder / file_name(clip.label) / f"{clip.stem}.wav"
         try:
             self._write(path.with_suffix(".txt"), labels)
-            self._write(path, sound.getvalue())
+            self._write(path, sound.getbuffer())
         except OSError:
             path.with_suffix(".txt").unlink(missing_ok=True)
             self._forget(path)
@@ -69,7 +69,7 @@ class ClipFolder:
         self._kept.append((str(path), size))
         self._bytes += size
 
-    def _write(self, path: Path, content: bytes) -> None:
+    def _write(self, path: Path, content: bytes | memoryview) -> None:
         with atomic_path(path) as partial:
             partial.write_bytes(content)
             self._receipts.write(path, content=partial)
@@ -134,7 +134,11 @@ class ClipCutter:
         span = (max(0, on.time - start / rate), min(offset_s, stop / rate) - start / rate)
         if span[1] <= span[0]:
             return
-        samples = np.concatenate(self._blocks)[start - first : stop - first].copy()
+        pieces = []
+        for block in self._blocks:
+            pieces.append(block[max(0, start - first) : max(0, stop - first)])
+            first += len(block)
+        samples = np.concatenate(pieces)
         if self._live:
             began = datetime.now(UTC) - timedelta(seconds=detector.time - on.time)
             stem = f"{began:%Y%m%dT%H%M%SZ}_{self._source}"
