@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import zmq
 
-from benchmarks.watching import CYCLE_S, cycle, pcm, resident_mb
+from benchmarks.watching import CYCLE_S, cycle, resident_mb
 from tests.processes import Running, assert_paired, free_endpoint, until
 from tests.services import Mosquitto, VirtualMic
-from tests.signals import write
+from tests.signals import pcm, write
 
 
 def start(stack, *source, **options):

@@ -18,10 +18,6 @@ def cycle(rate):
     return (stereo(alarm, 70, rate=rate) + np.stack(room, axis=1)).astype(np.float32)
 
 
-def pcm(audio):
-    return (audio * 32768).astype("<i2").tobytes()
-
-
 def family(pid):
     """The process and its children, such as the one that captures."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")

@@ -18,6 +18,7 @@ from streamsed.model import Model
 from streamsed.options import DetectionOptions
 
 NO_SIGNAL_S = 3
+_NO_AUDIO = np.zeros((0, 0), np.float32)
 State = Literal["listening", "no_signal", "source_lost", "stopped"]
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ class Stream:
 
     def skip(self, samples: int) -> None:
         assert self._detector is not None and self.state is not None
-        self._report(self._detector, None, self._detector.skip(samples))
+        self._report(self._detector, _NO_AUDIO, self._detector.skip(samples))
         seconds = self._position // self._detector.sample_rate
         self._position += samples
         self._dropped_s += samples / self._detector.sample_rate
@@ -117,13 +118,13 @@ class Stream:
     def _close(self, reason: Reason) -> None:
         if (detector := self._detector) is not None:
             self._lost_until_s, self._detector = detector.time, None
-            self._report(detector, None, detector.flush(reason))
+            self._report(detector, _NO_AUDIO, detector.flush(reason))
 
-    def _report(self, detector: Detector, audio: Samples | None, events: list[Event]) -> None:
+    def _report(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
         for event in events:
             self._sink.send(self._message("event", event.time) | event.fields())
         for observer in self.observers:
-            observer.observe(detector, _NO_AUDIO if audio is None else audio, events)
+            observer.observe(detector, audio, events)
 
     def _measure(self, audio: Samples, sample_rate: int) -> State:
         # Transposed, since numpy is slow along a short last axis. The variance leaves out DC.
@@ -159,6 +160,3 @@ class Stream:
     def _message(self, kind: str, time_s: float) -> Message:
         utc = self._clock and self._clock.utc(time_s)
         return {"type": kind, "source": self.name, "time": round(time_s, 6), "utc": utc}
-
-
-_NO_AUDIO = np.zeros((0, 0), np.float32)

@@ -52,6 +52,10 @@ def split(audio, cuts):
     return np.split(audio, sorted(cut % (len(audio) + 1) for cut in cuts))
 
 
+def pcm(audio):
+    return (audio * 32768).astype("<i2").tobytes()
+
+
 def write(path, audio, rate=RATE, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, audio, rate, **options)

@@ -11,7 +11,7 @@ import numpy as np
 from streamsed.config import Config
 from tests.processes import COMMAND, Running, assert_paired, need, run
 from tests.services import Cluster
-from tests.signals import RATE, burst, write
+from tests.signals import RATE, burst, pcm, write
 
 SERVICE = Path(str(files("configs") / "service"))
 
@@ -30,7 +30,7 @@ def test_a_terminal_shows_meters_scores_and_open_events(toy_path):
     command, env = [*COMMAND, *words, "--model", toy_path], os.environ | {"TERM": "xterm"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=theirs, env=env) as process:
         os.close(theirs)
-        process.stdin.write((burst(at=0, seconds=1) * 32768).astype("<i2").tobytes())
+        process.stdin.write(pcm(burst(at=0, seconds=1)))
         process.stdin.flush()
         screen = b""
         while not all(text in screen for text in (b"level 2", b" / 0.70", b"on for", b"+25 deg")):

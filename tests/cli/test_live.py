@@ -24,7 +24,7 @@ from tests.processes import (
     run,
 )
 from tests.services import Camera, HttpRadio, VirtualMic
-from tests.signals import RATE, burst, encode, noise, placed, smoke_alarm, stereo, write
+from tests.signals import RATE, burst, encode, noise, pcm, placed, smoke_alarm, stereo, write
 
 RAW = ("--input", "-", "--rate", RATE, "--input-channels", 2)
 
@@ -38,10 +38,6 @@ def live(toy_path):
 @pytest.fixture(scope="module")
 def drone(tmp_path_factory):
     return write(tmp_path_factory.mktemp("sound") / "drone.wav", stereo(noise(90, band="low"), 250))
-
-
-def pcm(audio):
-    return (audio * 32768).astype("<i2").tobytes()
 
 
 def age_s(message):
