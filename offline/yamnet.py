@@ -6,7 +6,7 @@ It needs ai-edge-litert.
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 WINDOW, HOP = 15_600, 7_680  # samples at 16 kHz
 

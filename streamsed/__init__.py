@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamsed.detector import Detector
-    from streamsed.errors import StreamsedError
+    from streamsed.detection.detector import Detector
     from streamsed.events import Event
     from streamsed.model import Model
     from streamsed.subscriber import subscribe
+    from streamsed.system.errors import StreamsedError
 
 __all__ = ["Detector", "Event", "Model", "StreamsedError", "subscribe"]
 
 _MODULES = {
-    "Detector": "detector",
+    "Detector": "detection.detector",
     "Event": "events",
     "Model": "model",
-    "StreamsedError": "errors",
+    "StreamsedError": "system.errors",
     "subscribe": "subscriber",
 }
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from streamsed.errors import StreamsedError, suggestion
 from streamsed.options import DetectionOptions
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError, suggestion
+from streamsed.system.settings import Settings
 
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats
 from streamsed.features.settings import FeatureSettings
-from streamsed.runtime import open_session
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.runtime import open_session
+from streamsed.system.settings import Settings
 
 FORMAT_VERSION = 1
 METADATA_KEY = "streamsed"

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from streamsed.audio.limits import MAX_CHANNELS
-from streamsed.errors import StreamsedError, suggestion
 from streamsed.model import MAX_HOLD_S, ClassInfo, ModelInfo
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError, suggestion
+from streamsed.system.settings import Settings
 
 EVERY_LABEL = "*"
 MAX_SPACING_M = 3

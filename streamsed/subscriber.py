@@ -6,8 +6,8 @@ from typing import Self
 
 import zmq
 
-from streamsed.errors import StreamsedError
 from streamsed.events import DEFAULT_ENDPOINT, Message, topic_level
+from streamsed.system.errors import StreamsedError
 
 MAX_WAITING_MESSAGES = 100_000
 

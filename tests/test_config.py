@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from streamsed.config import Config
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 TWO_SOURCES = """
 model = "models/home.onnx"

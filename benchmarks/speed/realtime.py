@@ -16,9 +16,9 @@ from benchmarks.watching import cpu_s, cycle, resident_mb, spread
 from streamsed import Model
 from streamsed.audio.microphone import Microphone
 from streamsed.audio.source import Chunk
-from streamsed.hub import Hub
-from streamsed.live import Input, listen
 from streamsed.options import DetectionOptions
+from streamsed.running.hub import Hub
+from streamsed.running.live import Input, listen
 from streamsed.sinks.zeromq import Publisher
 from tests.processes import Running, free_endpoint, until
 from tests.services import HttpRadio, VirtualMic

@@ -9,10 +9,10 @@ from pydantic import Field
 from offline.bits.inputs import Pcm, encode, levelled
 from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats
 from streamsed.model import FORMAT_VERSION, open_model_file
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 DIGEST_LENGTH = 12
 

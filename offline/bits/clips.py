@@ -18,7 +18,7 @@ from offline.data.labels import is_background
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

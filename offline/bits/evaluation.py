@@ -11,7 +11,7 @@ from offline.bits.classifier import DIGEST_LENGTH, Classifier
 from offline.bits.clips import Clips, label_of, load_clips
 from offline.data.dataset import Dataset
 from offline.training.tables import markdown_table
-from streamsed.errors import StreamsedError, suggestion
+from streamsed.system.errors import StreamsedError, suggestion
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from scipy.signal import spectrogram
 from offline.bits.inputs import levelled, unpack_bits
 from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
-from streamsed.text import printable
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
+from streamsed.system.text import printable
 
 _FRAME_LENGTH = 256
 _CLOSE_UP_LENGTH = 200

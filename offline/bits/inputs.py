@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from offline.bits.settings import FULL_SCALE, Input, InputSettings
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.features.mel import LogMel
 
 Pcm = NDArray[np.int16]

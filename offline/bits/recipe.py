@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from offline.bits.settings import InputSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.schedule import Schedule
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 
 class Recipe(Settings):

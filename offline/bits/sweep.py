@@ -25,8 +25,8 @@ from offline.training.cache import fingerprint
 from offline.training.configs import config_kind, find_config
 from offline.training.jobs import Job, Result
 from offline.training.tables import markdown_table, mean_and_spread
-from streamsed.errors import StreamsedError
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 logger = logging.getLogger(__name__)
 

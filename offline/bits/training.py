@@ -20,7 +20,7 @@ from offline.detection.export import save, trace
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import best_device, fit
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 # A last window that mostly repeats the one before it is no further example.
 MIN_SHARE = 0.5

@@ -9,10 +9,10 @@ import numpy as np
 
 from offline.bits.inputs import Pcm, quantise
 from offline.bits.settings import InputSettings
-from streamsed.arrays import Floats, Samples
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.resampler import Resampler
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

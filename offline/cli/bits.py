@@ -11,10 +11,10 @@ from offline.bits.settings import FULL_SCALE, BitFormat, Input
 from offline.cli.data_options import with_data_options
 from offline.cli.grid_options import Jobs, Results, Scheduler
 from offline.data.options import DataOptions
-from streamsed.errors import StreamsedError, one_line
-from streamsed.extras import needs_extra
-from streamsed.files import atomic_path
-from streamsed.text import printable
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.extras import needs_extra
+from streamsed.system.files import atomic_path
+from streamsed.system.text import printable
 
 app = typer.Typer(help="Classifiers on the bits of a waveform.", rich_markup_mode=None)
 
@@ -130,7 +130,7 @@ def sweep(
     from offline.bits.sweep import Sweep, plan_jobs, sweep_table
     from offline.cli.progress import counting
     from offline.training.jobs import local_executor, run_jobs
-    from streamsed.executors import open_executor
+    from streamsed.running.executors import open_executor
 
     settings = Sweep.find(config).changed(inputs=inputs, peaks=peaks, seeds=seeds, epochs=epochs)
     work = plan_jobs(settings, open_clips(data, data_options), tuning=tuning)

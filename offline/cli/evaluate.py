@@ -18,9 +18,9 @@ from offline.detection.evaluation.systems import DeployedModel, System
 from offline.detection.evaluation.text import as_text
 from streamsed.cli.progress import progress_bar
 from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, by_label
-from streamsed.errors import StreamsedError
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
+from streamsed.system.errors import StreamsedError
 
 
 @with_data_options

@@ -21,9 +21,9 @@ from offline.detection.experiment.trials import (
 )
 from offline.training.configs import config_kind, find_config
 from offline.training.jobs import Result, local_executor, run_jobs
-from streamsed.executors import open_executor
-from streamsed.extras import needs_extra
-from streamsed.files import atomic_path
+from streamsed.running.executors import open_executor
+from streamsed.system.extras import needs_extra
+from streamsed.system.files import atomic_path
 
 
 @with_data_options

@@ -23,9 +23,9 @@ from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.output import check_out
 from offline.training.tables import markdown_table
-from streamsed.errors import StreamsedError
 from streamsed.model import Model
-from streamsed.text import printable
+from streamsed.system.errors import StreamsedError
+from streamsed.system.text import printable
 
 DEFAULT_CONFIG = "own"
 

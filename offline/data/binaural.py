@@ -20,11 +20,11 @@ from scipy.signal import oaconvolve
 
 from offline.data.scenes.clips import ON, Clip, prepare_clip
 from offline.training.cache import cache_path, fingerprint
-from streamsed.arrays import Samples
 from streamsed.audio.decoder import load_audio
 from streamsed.audio.folders import find_audio
-from streamsed.errors import StreamsedError
-from streamsed.settings import Settings
+from streamsed.audio.samples import Samples
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 AZIMUTHS_DEG = range(0, 181, 15)
 DISTANCES_M = (1, 2, 3)

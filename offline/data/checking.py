@@ -12,7 +12,7 @@ from offline.data.label_files import Mark
 from offline.data.labels import is_background
 from offline.data.layouts.entries import Entry
 from streamsed.audio.decoder import Decoder
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 # Labels are rounded, and codecs pad or trim a frame or two. So much is cut off without a word.
 OVERHANG_S = 0.1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from offline.data.tables import Row, column_key, parse_seconds
 from streamsed.audio.folders import is_audio
-from streamsed.errors import suggestion
+from streamsed.system.errors import suggestion
 
 # Of several names in one header, the first listed here is taken.
 _ONSET = (

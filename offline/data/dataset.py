@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 Subset = Literal["train", "validation", "test"]
 

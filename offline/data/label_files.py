@@ -10,7 +10,7 @@ from offline.data.labels import as_typed, clean_label
 from offline.data.subsets import SUBSETS
 from offline.data.tables import Row, Table, parse_seconds
 from streamsed.audio.folders import is_audio
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann")
 

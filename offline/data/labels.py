@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from offline.data.tables import Row, Table
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 MAX_LABEL_LENGTH = 200
 _BACKGROUND = ("background", "background noise")

@@ -10,7 +10,7 @@ from offline.data.labels import LabelMap, label_key, usual_spellings
 from offline.data.layouts.entries import Entry, FileIndex, counted
 from offline.data.layouts.recognition import read_any_table, read_layout
 from offline.data.options import DataOptions
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 
 class DataOptions(Settings):

@@ -7,7 +7,7 @@ from random import Random
 
 from offline.data.dataset import Dataset, Recording
 from offline.data.layouts.entries import counted
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 MAX_TABLE_BYTES = 200_000_000  # AudioSet's million strong labels take a quarter of this
 _SEPARATORS = "\t;,"  # commas last: they are also decimal marks

@@ -9,9 +9,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from streamsed.files import atomic_path
 from streamsed.model import METADATA_KEY, ModelInfo
-from streamsed.settings import Settings
+from streamsed.system.files import atomic_path
+from streamsed.system.settings import Settings
 
 OPSET = 17
 

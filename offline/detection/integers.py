@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from offline.detection.graph import RUNTIME_DOMAIN, Graph
 from offline.detection.network import CONVS, FEATURE_OFFSET, FEATURE_SCALE, CausalConv, ConvLstm
 from offline.detection.rounding import Heard, layer_inputs, rounded
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 # Features from digital silence to a full-scale tone, in steps of 0.44 dB.
 FEATURE_STEP, FEATURE_ZERO = 0.101, np.uint8(104)

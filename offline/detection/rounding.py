@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from offline.detection.network import ConvLstm
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits would overflow.
 MAX_WEIGHT = 63

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from streamsed.files import atomic_path
+from streamsed.system.files import atomic_path
 
 
 def fingerprint(*parts: object) -> str:

@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from importlib.resources import files
 from pathlib import Path
 
-from streamsed.errors import StreamsedError, suggestion
+from streamsed.system.errors import StreamsedError, suggestion
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from streamsed.executors import core_count, open_executor
-from streamsed.files import atomic_path
+from streamsed.running.executors import core_count, open_executor
+from streamsed.system.files import atomic_path
 
 Result = dict[str, Any]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from offline.training.checkpoint import History, load_checkpoint, save_checkpoint
 from offline.training.schedule import Schedule
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 def best_device() -> torch.device:

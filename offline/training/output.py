@@ -3,8 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from streamsed.errors import StreamsedError
 from streamsed.model import BUNDLED_MODEL, open_model_file
+from streamsed.system.errors import StreamsedError
 
 
 def check_out(out: Path, *, kind: str = "detector") -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 _Beta = Annotated[float, Field(ge=0, lt=1)]
 

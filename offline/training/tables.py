@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 
 def mean_and_spread(values: Sequence[float], *, digits: int) -> str:

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamsed.audio.devices import Device, find_input, list_inputs, portaudio
 from streamsed.audio.ring import RingBuffer
-from streamsed.errors import StreamsedError, Unavailable
+from streamsed.system.errors import StreamsedError, Unavailable
 
 HEADER = struct.Struct("=dq")  # when the block arrived, and the samples lost before it
 RING_S = 10

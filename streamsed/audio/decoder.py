@@ -8,12 +8,12 @@ from typing import Self
 import av
 import numpy as np
 
-from streamsed.arrays import Samples
 from streamsed.audio.limits import Sanitizer
 from streamsed.audio.resampler import Resampler
+from streamsed.audio.samples import Samples
 from streamsed.audio.track import Track
 from streamsed.audio.truncation import is_cut_off
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 # A playlist must not reach for the network, and WAV in small packets costs more than it decodes.
 _OPTIONS = {"protocol_whitelist": "file", "max_size": "131072"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from streamsed.errors import StreamsedError, Unavailable
+from streamsed.system.errors import StreamsedError, Unavailable
 
 
 class Device(NamedTuple):

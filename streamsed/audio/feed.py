@@ -6,7 +6,7 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from streamsed.audio.source import Chunk, Format, Source
-from streamsed.errors import StreamsedError, Unavailable
+from streamsed.system.errors import StreamsedError, Unavailable
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 2.0
 MAX_WAITING_ITEMS = 16

@@ -12,8 +12,8 @@ import numpy as np
 from streamsed.audio import capture
 from streamsed.audio.devices import lasting_name
 from streamsed.audio.source import Chunk, Format
-from streamsed.errors import StreamsedError, Unavailable
-from streamsed.urls import is_url
+from streamsed.system.errors import StreamsedError, Unavailable
+from streamsed.system.urls import is_url
 
 OPEN_TIMEOUT_S = 10.0
 

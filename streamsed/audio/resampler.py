@@ -5,7 +5,7 @@ import os
 import numpy as np
 import soxr
 
-from streamsed.arrays import Samples
+from streamsed.audio.samples import Samples
 
 # soxr holds back audio until an FFT is full. These, its only handles on that, make the FFTs as
 # short as the filter allows: 15 ms are held at 48 kHz, not 37, and the quality is the same.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from streamsed.arrays import Samples
+from streamsed.audio.samples import Samples
 
 STALL_S = 2.0  # a source that is silent on the wire for this long is lost
 

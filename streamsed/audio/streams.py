@@ -10,14 +10,13 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from streamsed.arrays import Samples
 from streamsed.audio.limits import check_format
+from streamsed.audio.samples import Samples
 from streamsed.audio.source import STALL_S, Chunk, Format
 from streamsed.audio.track import Track
-from streamsed.errors import StreamsedError, Unavailable
-from streamsed.urls import Url
+from streamsed.system.errors import StreamsedError, Unavailable
+from streamsed.system.urls import Url
 
-SCHEMES = ("rtsp", "rtsps", "http", "https")
 OPEN_TIMEOUT_S = 8.0
 MIN_CHUNK_S = 0.035
 BACKLOG_WAIT_S, MAX_BACKLOG_S = 0.1, 10.0
@@ -30,11 +29,6 @@ class NetworkStream:
 
     def __init__(self, url: str, *, verify_tls: bool = True) -> None:
         parsed = Url.parse(url)
-        if parsed.scheme not in SCHEMES or not parsed.host:
-            raise StreamsedError(
-                f"the input must be - or a URL with a host that starts with {', '.join(SCHEMES)}; "
-                "for a file, use `streamsed replay`"
-            )
         self.name, self._url = parsed.public, parsed.encoded
         self._options = _QUICK_START | {
             "rtsp_transport": "tcp",

@@ -8,10 +8,10 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from streamsed.arrays import Samples
 from streamsed.audio.limits import check_format
 from streamsed.audio.resampler import Resampler
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Samples
+from streamsed.system.errors import StreamsedError
 
 # A shorter jump in the timestamps is jitter; a longer one is a new clock, not missing audio.
 MIN_HOLE_S, MAX_HOLE_S = 0.25, 600.0

@@ -4,8 +4,8 @@ import logging
 import sys
 from collections.abc import Callable
 
-from streamsed.text import printable
-from streamsed.urls import without_secrets
+from streamsed.system.text import printable
+from streamsed.system.urls import without_secrets
 
 
 class StderrHandler(logging.Handler):

@@ -8,9 +8,9 @@ from typing import Annotated
 import soundfile
 from typer import Option
 
+from streamsed.audio.demo import SAMPLE_RATE, SOUNDS, SPACING_M, scene
 from streamsed.cli import shared_options as shared
 from streamsed.cli.replay import replay
-from streamsed.demo import SAMPLE_RATE, SOUNDS, SPACING_M, scene
 
 
 def demo(

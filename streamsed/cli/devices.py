@@ -8,8 +8,8 @@ from typer import Option
 
 from streamsed.audio.devices import Device, list_inputs
 from streamsed.cli.signals import stop_on_signals
-from streamsed.errors import StreamsedError
-from streamsed.text import printable
+from streamsed.system.errors import StreamsedError
+from streamsed.system.text import printable
 
 
 def devices(

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamsed.model import Model
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 
 def info(

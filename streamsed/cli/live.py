@@ -10,21 +10,19 @@ from typing import Annotated
 
 from typer import Option
 
-from streamsed.audio.microphone import Microphone
-from streamsed.audio.source import Format, Source
+from streamsed.audio.schemes import open_source
 from streamsed.cli import shared_options as shared
 from streamsed.cli.console import StderrHandler
 from streamsed.cli.signals import stop_on_signals
 from streamsed.cli.wiring import Wiring
-from streamsed.config import SAMPLE_TYPES, Config, SourceConfig
-from streamsed.errors import StreamsedError
+from streamsed.config import Config
 from streamsed.events import Message
-from streamsed.hub import Hub, Sink
-from streamsed.live import Input, listen
 from streamsed.model import Model
+from streamsed.running.hub import Hub, Sink
+from streamsed.running.live import Input, listen
+from streamsed.running.stream import Observer
 from streamsed.sinks.background import Background
 from streamsed.sinks.terminal import JsonLines, PlainLines
-from streamsed.stream import Observer
 
 
 def live(
@@ -71,7 +69,7 @@ def live(
     stop = stop_on_signals(forced_status=0)
     settings = Config.load(config, given)
     network = Model.load(settings.model)
-    sources = [_source(each, network) for each in settings.source]
+    sources = [open_source(each, network.info) for each in settings.source]
     with ExitStack() as stack:
         _warn_without_waiting(stack)
         wiring = Wiring(settings, network, stack, live=True, stop=stop)
@@ -103,26 +101,6 @@ def live(
             for source, each in zip(sources, settings.source, strict=True)
         ]
         listen(inputs, network, Hub(wiring.sinks, mode="live"), wait=wait, stop=stop)
-
-
-def _source(config: SourceConfig, model: Model) -> Source:
-    if config.input is None:
-        return Microphone(
-            config.device,
-            sample_rate=model.info.features.sample_rate,
-            channels=max(config.channels) if config.channels else None,
-            block_s=model.info.step_s,
-        )
-    from streamsed.audio.streams import NetworkStream, StandardInput
-
-    if not config.is_stdin:
-        return NetworkStream(config.input.get_secret_value(), verify_tls=config.verify_tls)
-    if os.isatty(0):
-        raise StreamsedError("standard input is a terminal; pipe audio into it")
-    if config.rate is None or config.input_channels is None:
-        return StandardInput()
-    raw = Format(config.rate, config.input_channels)
-    return StandardInput(raw, SAMPLE_TYPES[config.sample_format or "s16le"])
 
 
 def _warn_without_waiting(stack: ExitStack) -> None:

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from streamsed.cli.console import StderrHandler
-from streamsed.errors import StreamsedError, one_line
-from streamsed.extras import needs_extra
-from streamsed.files import exit_at_once
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.extras import needs_extra
+from streamsed.system.files import exit_at_once
 
 # Only the command that runs is imported: some need torch, and `live` has to start quickly.
 COMMANDS = {

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 
 @contextmanager

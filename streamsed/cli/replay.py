@@ -10,20 +10,20 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from streamsed.archive import Plan, plan_replays, with_outputs
 from streamsed.cli import shared_options as shared
 from streamsed.cli.progress import progress_bar
 from streamsed.cli.signals import stop_on_signals
 from streamsed.cli.wiring import Wiring
 from streamsed.config import Config
-from streamsed.errors import StreamsedError, one_line
-from streamsed.extras import needs_extra
-from streamsed.hub import Hub
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.replay import Interrupted
+from streamsed.running.archive import Plan, plan_replays, with_outputs
+from streamsed.running.hub import Hub
+from streamsed.running.replay import Interrupted
 from streamsed.sinks.tables import TableFormat
 from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.extras import needs_extra
 
 INTERRUPTED = 130
 MAX_JOBS = 1024
@@ -150,8 +150,8 @@ def _in_turn(
 def _in_parallel(
     plan: Plan, model: Model, hub: Hub, stop: threading.Event, *, jobs: int, scheduler: str | None
 ) -> Iterator[str | None]:
-    from streamsed.executors import core_count, open_executor
-    from streamsed.parallel import replay_in_parallel
+    from streamsed.running.executors import core_count, open_executor
+    from streamsed.running.parallel import replay_in_parallel
 
     workers = max(2, min(jobs or core_count(), len(plan.replays)))
     with open_executor(workers, scheduler) as executor, progress_bar(len(plan.replays)) as show:

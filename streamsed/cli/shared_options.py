@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from streamsed.errors import StreamsedError
 from streamsed.options import EVERY_LABEL
+from streamsed.system.errors import StreamsedError
 
 ModelFile = Annotated[
     Path | None, Option("--model", help="A model file in place of the bundled one.")

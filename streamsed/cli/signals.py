@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 
-from streamsed.files import exit_at_once
+from streamsed.system.files import exit_at_once
 
 GRACE_S = 1.6
 

@@ -6,15 +6,15 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from streamsed.config import Config
-from streamsed.errors import StreamsedError
 from streamsed.events import DEFAULT_ENDPOINT
-from streamsed.extras import needs_extra
-from streamsed.hub import Sink
 from streamsed.model import Model
+from streamsed.running.hub import Sink
+from streamsed.running.stream import Observer
 from streamsed.sinks.background import Background
 from streamsed.sinks.log import EventLog
 from streamsed.sinks.zeromq import GRACE_S, Publisher
-from streamsed.stream import Observer
+from streamsed.system.errors import StreamsedError
+from streamsed.system.extras import needs_extra
 
 if TYPE_CHECKING:
     from streamsed.sinks.clips import Clip, ClipFolder

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsed.arrays import Floats, Samples, Spectra
+from streamsed.audio.samples import Floats, Samples, Spectra
 
 
 class Framer:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.arrays import Floats, Samples, Spectra
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples, Spectra
 from streamsed.features.frames import Framer, Spectrum
 from streamsed.features.mel import LogMel
 from streamsed.features.pitch import pitches
 from streamsed.features.settings import FeatureSettings
 from streamsed.features.tdoa import FrameSumTdoa, TdoaMedian, WindowTdoa
+from streamsed.system.errors import StreamsedError
 
 # Long blocks are taken in pieces, which bounds memory and keeps the work in the cache.
 PIECE_FRAMES = 100

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 POWER_FLOOR = np.float32(1e-8)
 

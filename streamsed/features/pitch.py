@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 LOWEST_HZ, HIGHEST_HZ = 100, 4000
 RELATIVE_THRESHOLD = 0.1

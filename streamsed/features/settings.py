@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 HOP_S = 0.02
 TDOA_BANDS = 5

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.arrays import Floats, Samples, Spectra
+from streamsed.audio.samples import Floats, Samples, Spectra
 from streamsed.features.frames import Framer, Spectrum
 from streamsed.features.mel import mel_filters
 from streamsed.features.settings import TDOA_BANDS, TDOA_WINDOW_FRAMES, FeatureSettings

@@ -14,9 +14,9 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from streamsed.config import MqttConfig
-from streamsed.errors import StreamsedError
-from streamsed.text import digest, slug
-from streamsed.urls import Url
+from streamsed.system.errors import StreamsedError
+from streamsed.system.text import digest, slug
+from streamsed.system.urls import Url
 
 KEEPALIVE_S = 5
 MAX_QUEUED_EVENTS = 1000

@@ -11,14 +11,14 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from streamsed.arrays import Samples, to_int16
-from streamsed.detector import MAX_BRIDGED_GAP_S, Detector
+from streamsed.audio.samples import Samples, to_int16
+from streamsed.detection.detector import MAX_BRIDGED_GAP_S, Detector
 from streamsed.events import Event
-from streamsed.files import atomic_path
-from streamsed.receipts import Receipts
 from streamsed.sinks.background import Background
 from streamsed.sinks.tables import audacity_line
-from streamsed.text import file_name, slug
+from streamsed.system.files import atomic_path
+from streamsed.system.receipts import Receipts
+from streamsed.system.text import file_name, slug
 
 PRE_ROLL_S, POST_ROLL_S, MAX_EVENT_S = 3.0, 1.0, 20.0
 MAX_WAITING_CLIPS = 32

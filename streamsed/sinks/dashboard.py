@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamsed.arrays import Samples
-from streamsed.detector import Detector
+from streamsed.audio.samples import Samples
+from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, to_dbfs
 from streamsed.sinks.terminal import direction
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 REFRESH_S = 0.125
 BAR_WIDTH = 30

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from importlib.metadata import version
 
-from streamsed.text import printable, slug
+from streamsed.system.text import printable, slug
 
 ONLINE, OFFLINE = "online", "offline"
 

@@ -15,7 +15,7 @@ from streamsed.config import MqttConfig
 from streamsed.events import Message, to_json, topic_of
 from streamsed.sinks.broker import Broker, claim_node
 from streamsed.sinks.home_assistant import OFFLINE, Device
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 LEVEL_EVERY_S = 5  # Home Assistant stores every change
 CLOSE_S = 1.0

@@ -8,15 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from streamsed.arrays import Floats, Samples
 from streamsed.audio.resampler import Resampler
-from streamsed.detector import Detector
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples
+from streamsed.detection.detector import Detector
 from streamsed.events import Event
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
-from streamsed.files import atomic_path
-from streamsed.text import printable
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
+from streamsed.system.text import printable
 
 MAX_COLUMNS = 4096
 SPECTROGRAM = FeatureSettings(mel_bands=96)

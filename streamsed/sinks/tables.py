@@ -4,10 +4,10 @@ import csv
 from enum import StrEnum
 from typing import TextIO
 
-from streamsed.arrays import Samples
-from streamsed.detector import Detector
+from streamsed.audio.samples import Samples
+from streamsed.detection.detector import Detector
 from streamsed.events import Event
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 _RAVEN_HEADER = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),

@@ -3,7 +3,7 @@
 import sys
 
 from streamsed.events import Message, to_json
-from streamsed.text import printable
+from streamsed.system.text import printable
 
 
 class JsonLines:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import zmq
 
-from streamsed.errors import StreamsedError
 from streamsed.events import DEFAULT_ENDPOINT, Message, to_json, topic_of
+from streamsed.system.errors import StreamsedError
 
 GRACE_S = 0.25  # a waiting subscriber tries to connect every 100 to 200 ms
 PATIENCE_S = 5.0

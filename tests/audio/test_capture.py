@@ -8,7 +8,7 @@ import pytest
 from streamsed.audio import capture
 from streamsed.audio.devices import Device, find_input, portaudio
 from streamsed.audio.ring import RingBuffer
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 DEVICES = [
     Device(0, "HDA Intel: Analog (hw:0,0)", 2, 44_100, False),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from streamsed.audio.decoder import Decoder, load_audio
 from streamsed.audio.folders import find_audio
 from streamsed.audio.resampler import Resampler
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 from tests.signals import RATE, burst, encode, noise, split, stereo, write
 
 

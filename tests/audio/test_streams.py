@@ -7,7 +7,7 @@ import pytest
 
 from streamsed.audio import streams, track
 from streamsed.audio.track import Track
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 from tests.signals import RATE, burst, encode
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamsed import Detector
-from streamsed.demo import SOUNDS
+from streamsed.audio.demo import SOUNDS
 from tests.processes import (
     Running,
     assert_paired,

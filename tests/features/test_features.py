@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsed.errors import StreamsedError
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
+from streamsed.system.errors import StreamsedError
 from tests.signals import RATE, noise, split, stereo
 
 EVERYTHING = "mel2;mel1;pitch32;pitch1;tdoa3;tdoa"

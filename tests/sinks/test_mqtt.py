@@ -8,9 +8,9 @@ import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from streamsed.config import MqttConfig
-from streamsed.errors import StreamsedError
 from streamsed.sinks.broker import Broker
 from streamsed.sinks.home_assistant import Device
+from streamsed.system.errors import StreamsedError
 from tests.processes import Running, assert_paired, need, until
 from tests.services import HttpRadio, Mosquitto
 from tests.signals import noise, stereo, write

@@ -13,7 +13,7 @@ from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.side_files import Survey
 from offline.data.subsets import SUBSETS
 from offline.data.tables import Table
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

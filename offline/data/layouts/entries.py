@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from offline.data.dataset import Subset
 from offline.data.label_files import LABEL_SUFFIXES, Mark
 from streamsed.audio.folders import find_audio, is_audio
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

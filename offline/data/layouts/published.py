@@ -8,7 +8,7 @@ from offline.data.label_files import LabelFile, Mark, read_fold
 from offline.data.labels import clean_label
 from offline.data.layouts.entries import Entry, FileIndex
 from offline.data.tables import Table, column_key
-from streamsed.errors import suggestion
+from streamsed.system.errors import suggestion
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from offline.data.layouts.published import CLIP_TABLE_NAMES, is_tut, read_clip_t
 from offline.data.layouts.side_files import Survey, read_side_files, read_table, survey
 from offline.data.options import DataOptions
 from offline.data.subsets import subset_of_path
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 def read_layout(folder: Path, index: FileIndex, options: DataOptions) -> tuple[str, list[Entry]]:

@@ -12,7 +12,7 @@ from offline.data.layouts.entries import (
     is_raven_table,
     recording_stem,
 )
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 _LABEL_FOLDERS = ("annotations", "labels", "meta", "metadata")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft
 
-from streamsed.arrays import Floats, Samples
+from streamsed.audio.samples import Floats, Samples
 
 NOISE_S = 2
 RESPONSE_S = 0.75

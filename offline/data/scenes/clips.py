@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 PAUSE, UNSURE, ON = 0, 1, 2
 SILENCE_DBFS = -85

@@ -12,8 +12,8 @@ from scipy import ndimage
 from offline.data.scenes import acoustics
 from offline.data.scenes.clips import ON, PAUSE, Clip, balanced_weights, step_powers
 from offline.data.scenes.settings import SceneSettings
-from streamsed.arrays import Floats, Samples
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples
+from streamsed.system.errors import StreamsedError
 
 # A target outlasts its sound, as a causal network cannot know at once that a pause is the end.
 ON_HOLD_S = 0.2

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 

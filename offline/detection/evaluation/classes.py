@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from offline.data.labels import LabelMap, is_background, label_key
 from offline.detection.evaluation.systems import Detection, Output
-from streamsed.errors import StreamsedError, suggestion
+from streamsed.system.errors import StreamsedError, suggestion
 
 
 class ClassMatch:

@@ -12,7 +12,7 @@ from offline.detection.evaluation.systems import System
 from offline.detection.evaluation.tally import Figures, Tally
 from offline.detection.metrics.events import COLLAR_S, OFFSET_SHARE
 from offline.detection.metrics.psds import PSDS1, PSDS2
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 MIN_SEGMENT_S = 0.01
 

@@ -14,11 +14,11 @@ from offline.data.labels import clean_label
 from offline.data.layouts.entries import FileIndex, counted, find_text_files
 from offline.data.tables import Row, Table
 from offline.detection.evaluation.systems import Detection, Output
-from streamsed.errors import StreamsedError
+from streamsed.detection.tracker import Tracker
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ModelInfo
 from streamsed.options import DetectionOptions
-from streamsed.tracker import Tracker
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

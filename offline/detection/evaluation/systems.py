@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from offline.data.dataset import Recording
 from streamsed.audio.decoder import Decoder
-from streamsed.detector import Detector
-from streamsed.errors import StreamsedError
+from streamsed.detection.detector import Detector
 from streamsed.model import ClassInfo, Model
 from streamsed.options import DetectionOptions
+from streamsed.system.errors import StreamsedError
 
 
 class Detection(NamedTuple):

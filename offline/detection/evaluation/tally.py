@@ -17,7 +17,7 @@ from offline.detection.metrics.segments import (
     count_segments,
     event_roll,
 )
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 MAX_RECORDING_DAYS = 7
 

@@ -12,7 +12,7 @@ from offline.data.scenes.clips import ON
 from offline.detection.everyday.corpus import Sound
 from offline.detection.everyday.settings import FEATURES, STEP_LENGTH, WINDOW_LENGTH, Recipe
 from offline.detection.everyday.teacher import Teacher
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.features.frontend import FrontEnd
 
 WARPED_OCTAVES = 0.8

@@ -10,7 +10,7 @@ from scipy import ndimage, special
 from offline.detection.everyday.corpus import Row, Sound
 from offline.detection.everyday.scoring import clip_events
 from offline.detection.everyday.settings import STEP_S, Costs, Recipe
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.model import ClassInfo
 
 SPLITS = ("valid", "held-out", "valid-background", "quiet-room")

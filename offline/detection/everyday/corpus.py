@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from offline.training.cache import cached_array, fingerprint
 from streamsed.audio.decoder import load_audio
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 SAMPLE_RATE = 16_000
 MAX_CLIP_S = 3600

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
+from streamsed.detection.tracker import Change, Tracker
 from streamsed.features.frontend import FrontEnd
 from streamsed.model import ClassInfo, Model
-from streamsed.tracker import Change, Tracker
 
 # Many clips are cut at the end of their sound, where a live stream would go on.
 TAIL_S = 0.24

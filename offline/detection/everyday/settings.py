@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from offline.data.scenes import SceneSettings
 from offline.detection.everyday.corpus import read_table
 from offline.training.schedule import Schedule
-from streamsed.errors import StreamsedError
 from streamsed.features.settings import FeatureSettings
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 FEATURES = FeatureSettings(mel_bands=64)
 STEP_LENGTH = 640

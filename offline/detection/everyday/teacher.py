@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from offline.detection.everyday.corpus import SAMPLE_RATE
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
-from streamsed.runtime import open_session
+from streamsed.audio.samples import Floats
+from streamsed.system.errors import StreamsedError
+from streamsed.system.runtime import open_session
 
 BANDS, FFT_LENGTH, FRAME_LENGTH, HOP_LENGTH = 128, 512, 400, 160
 

@@ -23,9 +23,9 @@ from offline.detection.network import ConvLstm
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import fit
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
 from streamsed.model import ClassInfo, Model, ModelInfo
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
 
 SCALING_BATCHES = 8
 

@@ -11,7 +11,7 @@ from offline.detection.experiment.settings import Experiment
 from offline.detection.experiment.trials import ALSO_STREAMED, CONFIGURED, Pooled
 from offline.detection.metrics.segments import SegmentCounts
 from offline.training.tables import markdown_table, mean_and_spread
-from streamsed.files import atomic_path
+from streamsed.system.files import atomic_path
 
 MEAN = "mean"
 

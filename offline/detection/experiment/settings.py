@@ -9,8 +9,8 @@ from offline.data.binaural import BinauralSettings
 from offline.detection.paper.inputs import StoredMel
 from offline.detection.paper.settings import GmmSettings, LstmSettings
 from offline.training.configs import config_kind, find_config
-from streamsed.errors import StreamsedError
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 System = LstmSettings | GmmSettings
 

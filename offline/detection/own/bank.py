@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from offline.detection.own.embedding import network_digest
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
+from streamsed.audio.samples import Floats
 from streamsed.model import Model
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
 
 # One for each network that was ever bundled, named by its digest: users' models are built on them.
 BANKS = Path(__file__).with_name("banks")

@@ -13,7 +13,7 @@ from offline.detection.everyday.corpus import SAMPLE_RATE, Sound, load_sounds, r
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.own.bank import BANKS, Bank
 from offline.detection.own.embedding import Embedder, network_digest
-from streamsed.arrays import Floats, Samples
+from streamsed.audio.samples import Floats, Samples
 from streamsed.model import Model
 
 SCENES, TONES = 3000, 60

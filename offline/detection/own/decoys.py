@@ -11,7 +11,7 @@ from scipy import ndimage, signal
 
 from offline.data.scenes import Clip, prepare_clip
 from offline.detection.own.locating import unit
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.model import ModelInfo
 
 BINS_PER_OCTAVE, LOWEST_HZ, OCTAVES = 48, 200, 5.25

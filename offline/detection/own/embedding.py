@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from streamsed.arrays import Floats, Samples
+from streamsed.audio.samples import Floats, Samples
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import Model

@@ -16,7 +16,7 @@ from offline.detection.own.takes import OFF, ON
 from offline.training.checkpoint import History
 from offline.training.loop import best_device, fit
 from offline.training.schedule import Schedule
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 STEPS_PER_EPOCH, LEAST_ROWS, BANK_SCENES = 32, 16, 256
 POSITIVE_WEIGHT, BANK_WEIGHT = 0.05, 2.0

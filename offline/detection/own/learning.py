@@ -24,8 +24,8 @@ from offline.detection.own.takes import ON, read_takes
 from offline.detection.own.thresholds import HeldOutPeaks
 from offline.training.cache import cached_array, checkpoint_path, fingerprint
 from offline.training.output import check_out
-from streamsed.errors import StreamsedError
 from streamsed.model import ClassInfo, Model
+from streamsed.system.errors import StreamsedError
 
 MAX_LABELS = 200
 OFF_BELOW = 0.7  # logits under the threshold at which an event ends

@@ -13,7 +13,7 @@ from offline.detection.own.decoys import decoys, fixed_pitches
 from offline.detection.own.embedding import Embedder
 from offline.detection.own.settings import OwnSettings
 from offline.detection.own.takes import FADING_S, OFF, ON, UNSURE, Marks, Take, runs, spread
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.model import ModelInfo
 
 MAX_MIXED_S = 9000

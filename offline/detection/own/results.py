@@ -11,9 +11,9 @@ from offline.detection.own.folds import Folds
 from offline.detection.own.heads import Heads
 from offline.detection.own.takes import FADING_S, OFF, ON, Take, runs
 from offline.training.tables import markdown_table
+from streamsed.detection.tracker import Tracker
 from streamsed.model import ClassInfo
-from streamsed.text import printable
-from streamsed.tracker import Tracker
+from streamsed.system.text import printable
 
 ENOUGH_EXAMPLES, GOOD_RECALL, MOST_FALSE_PER_EXAMPLE = 5, 0.8, 0.2
 

@@ -8,7 +8,7 @@ from offline.data.scenes import SceneSettings
 from offline.training.schedule import Schedule
 from streamsed.features.settings import FeatureSettings, parse_features
 from streamsed.model import MAX_HOLD_S
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 
 class OwnSettings(Settings):

@@ -14,10 +14,10 @@ from offline.data.dataset import Dataset, Recording
 from offline.detection.metrics.segments import event_roll
 from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
-from streamsed.arrays import Floats, Samples
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.resampler import Resampler
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples
+from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from offline.detection.own.folds import Folds
 from offline.detection.own.heads import Heads, borrowed_extras
 from offline.detection.own.lessons import Lessons
 from offline.detection.own.takes import OFF, ON
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 # Shares of the bank's scenes that may reach the threshold: if the examples allow, and at worst.
 STRICT, LOOSE = 0.001, 0.003

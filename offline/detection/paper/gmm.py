@@ -13,7 +13,7 @@ from offline.data.dataset import Dataset
 from offline.detection.metrics.segments import event_roll
 from offline.detection.paper.inputs import Frames
 from offline.detection.paper.settings import GmmSettings
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 
 COEFFICIENTS = 20
 

@@ -10,14 +10,14 @@ from pydantic import PositiveInt
 
 from offline.data.dataset import Dataset, Recording
 from offline.training.cache import cached_array, fingerprint
-from streamsed.arrays import Floats
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.resampler import Resampler
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.mel import POWER_FLOOR
 from streamsed.features.settings import Feature, FeatureSettings
-from streamsed.settings import Settings
+from streamsed.system.errors import StreamsedError
+from streamsed.system.settings import Settings
 
 
 @dataclass(frozen=True)

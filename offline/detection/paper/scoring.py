@@ -9,8 +9,8 @@ from offline.data.dataset import Dataset
 from offline.detection.metrics.segments import SegmentCounts, count_segments, event_roll, step_roll
 from offline.detection.paper.inputs import Frames
 from offline.detection.paper.network import StackedLstm
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats
+from streamsed.system.errors import StreamsedError
 
 Scorer = Callable[[Floats], Floats]  # (frames, size) -> (steps, labels)
 _PIECE_STEPS = 4096

@@ -11,8 +11,8 @@ from offline.detection.metrics.segments import event_roll
 from offline.detection.paper.inputs import Frames
 from offline.detection.paper.settings import Augmentation, LstmSettings
 from offline.training.cache import cache_path
-from streamsed.arrays import Floats
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats
+from streamsed.system.errors import StreamsedError
 
 _NEPERS_PER_DB = math.log(10) / 10
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from offline.detection.network import ConvShape
 from offline.training.schedule import Schedule
 from streamsed.features.settings import Feature, FeatureSettings
-from streamsed.settings import Settings
+from streamsed.system.settings import Settings
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
 

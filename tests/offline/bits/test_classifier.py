@@ -9,8 +9,8 @@ from offline.bits.evaluation import Evaluation, evaluate_classifier
 from offline.bits.recipe import Recipe
 from offline.bits.training import train_classifier
 from offline.data.splits import hold_out
-from streamsed.errors import StreamsedError
 from streamsed.model import BUNDLED_MODEL, Model
+from streamsed.system.errors import StreamsedError
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from offline.bits.layers import Conv, Dense, Dropout
 from offline.bits.networks import build_network
 from offline.bits.recipe import Recipe
 from offline.bits.training import export_classifier
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 def noise(length):

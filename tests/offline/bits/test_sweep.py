@@ -6,7 +6,7 @@ from offline.bits.clips import open_clips, with_sources
 from offline.bits.recipe import Recipe
 from offline.bits.sweep import Sweep, plan_jobs, sweep_table
 from offline.data.options import DataOptions
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 UNCHANGED = {"inputs": None, "peaks": None, "seeds": None, "epochs": None}
 

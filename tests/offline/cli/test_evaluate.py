@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from offline.cli.evaluate import evaluate
 from streamsed import Detector
 from streamsed.audio.decoder import load_audio
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 from tests.signals import burst, write
 
 STARTS_S = {"low": 1.5, "high": 9.5}

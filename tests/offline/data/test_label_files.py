@@ -5,7 +5,7 @@ import pytest
 from offline.data.label_files import LabelFile
 from offline.data.labels import LabelMap
 from offline.data.tables import MAX_TABLE_BYTES, parse_seconds
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 EVENTS = [((0.5, 1.75), "dog"), ((1.2, 3.0), "door slam")]
 

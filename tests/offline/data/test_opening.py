@@ -10,10 +10,10 @@ import soundfile
 from offline.data.dataset import Annotation
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
-from streamsed.errors import StreamsedError
 from streamsed.events import Event
 from streamsed.sinks.clips import Clip, ClipFolder
 from streamsed.sinks.tables import Table, TableFormat
+from streamsed.system.errors import StreamsedError
 
 SAMPLES = Path(__file__).with_name("labels")
 YARD = (Annotation(0.5, 1.75, "dog"), Annotation(1.2, 3, "door slam"), Annotation(4.25, 5, "dog"))

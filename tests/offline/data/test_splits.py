@@ -5,7 +5,7 @@ import pytest
 
 from offline.data.dataset import Annotation, Dataset, Recording
 from offline.data.splits import cross_validation, held_for_test, hold_out
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 def dataset_of(*clips):

@@ -6,7 +6,7 @@ from torch import nn
 
 from offline.training.loop import fit
 from offline.training.schedule import Schedule
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 def line_fit(schedule, *, slope=3.0, **options):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 RATE, STEP = 16_000, 640
 PLAIN = {"noise_chance": 0, "room_chance": 0, "microphone_chance": 0, "distortion_chance": 0}

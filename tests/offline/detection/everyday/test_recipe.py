@@ -17,8 +17,8 @@ from offline.detection.everyday.training import save_weights, train_network, wri
 from offline.detection.export import trace
 from offline.detection.network import ConvLstm
 from offline.training.configs import find_config
-from streamsed.errors import StreamsedError
 from streamsed.model import Model
+from streamsed.system.errors import StreamsedError
 
 CONFIG = """
 kind = "everyday"

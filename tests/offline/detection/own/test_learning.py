@@ -13,8 +13,8 @@ from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
 from offline.detection.own.results import LabelResult, results_table
 from offline.detection.own.settings import OwnSettings
-from streamsed.errors import StreamsedError
 from streamsed.model import BUNDLED_MODEL, ClassInfo, Model
+from streamsed.system.errors import StreamsedError
 from tests.offline.detection.own.sounds import (
     RATE,
     beep,

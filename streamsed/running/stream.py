@@ -6,16 +6,16 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from streamsed.arrays import Samples
 from streamsed.audio.limits import Sanitizer, check_format
-from streamsed.batching import Work
-from streamsed.clock import StreamClock
-from streamsed.detector import Detector
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Samples
+from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
-from streamsed.hub import Sink
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
+from streamsed.running.batching import Work
+from streamsed.running.clock import StreamClock
+from streamsed.running.hub import Sink
+from streamsed.system.errors import StreamsedError
 
 NO_SIGNAL_S = 3
 _NO_AUDIO = np.zeros((0, 0), np.float32)

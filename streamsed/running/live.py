@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from streamsed.audio.feed import MAX_WAITING_ITEMS, Ended, Feed, Item, Lost
 from streamsed.audio.source import STALL_S, Chunk, Format, Source
-from streamsed.batching import Work, run_together
-from streamsed.clock import StreamClock
-from streamsed.errors import StreamsedError
-from streamsed.hub import Sink
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.stream import Observer, Stream
+from streamsed.running.batching import Work, run_together
+from streamsed.running.clock import StreamClock
+from streamsed.running.hub import Sink
+from streamsed.running.stream import Observer, Stream
+from streamsed.system.errors import StreamsedError
 
 TICK_S = 0.1
 # With many sources, audio is left to gather, so that one call of the network serves many of them.

@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from streamsed.files import atomic_path
+from streamsed.system.files import atomic_path
 
 FOLDER_NAME = ".streamsed"
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.arrays import Floats, Samples
 from streamsed.audio.limits import Sanitizer, check_format
 from streamsed.audio.resampler import Resampler
-from streamsed.batching import Work, run_alone
-from streamsed.direction import DirectionFinder
-from streamsed.errors import StreamsedError
+from streamsed.audio.samples import Floats, Samples
+from streamsed.detection.reporter import Reporter
+from streamsed.direction.pair import DirectionFinder
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES, FrontEnd
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.reporter import Reporter
+from streamsed.running.batching import Work, run_alone
+from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
 MAX_BRIDGED_GAP_S = 0.2

@@ -9,9 +9,9 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExec
 from contextlib import contextmanager
 from typing import Any
 
-from streamsed.errors import StreamsedError
-from streamsed.extras import needs_extra
-from streamsed.files import exit_at_once
+from streamsed.system.errors import StreamsedError
+from streamsed.system.extras import needs_extra
+from streamsed.system.files import exit_at_once
 
 CONNECT_TIMEOUT_S = 10
 

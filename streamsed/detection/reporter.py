@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import TypedDict
 
-from streamsed.arrays import Floats
-from streamsed.direction import Bearing, DirectionFinder, azimuth_deg
+from streamsed.audio.samples import Floats
+from streamsed.detection.tracker import Change, Tracker
+from streamsed.direction.pair import Bearing, DirectionFinder, azimuth_deg
 from streamsed.events import Event, Reason, to_dbfs
 from streamsed.model import ClassInfo, ModelInfo
-from streamsed.tracker import Change, Tracker
 
 BEARING_FRAMES = 16  # an open event's direction is looked at again after this many frames
 LEVEL_STEPS = 50  # how far back from an `on` its peak level is sought

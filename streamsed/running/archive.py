@@ -8,13 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from streamsed.audio.folders import find_audio
-from streamsed.errors import StreamsedError, one_line
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.receipts import Receipts, file_hash
-from streamsed.replay import Output, Replay
+from streamsed.running.replay import Output, Replay
 from streamsed.sinks.tables import TableFormat
-from streamsed.urls import is_url
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.receipts import Receipts, file_hash
+from streamsed.system.urls import is_url
 
 
 @dataclass

@@ -1,7 +1,7 @@
 import pytest
 
-from streamsed.text import printable
-from streamsed.urls import Url, without_secrets
+from streamsed.system.text import printable
+from streamsed.system.urls import Url, without_secrets
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from streamsed.errors import StreamsedError, first_problem, suggestion
+from streamsed.system.errors import StreamsedError, first_problem, suggestion
 
 
 class Settings(BaseModel):

@@ -8,12 +8,12 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from streamsed.errors import StreamsedError, one_line
 from streamsed.events import Message
-from streamsed.hub import Sink
 from streamsed.model import BUNDLED_MODEL, Model
-from streamsed.receipts import file_hash
-from streamsed.replay import Interrupted, Replay
+from streamsed.running.hub import Sink
+from streamsed.running.replay import Interrupted, Replay
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.receipts import file_hash
 
 MAX_SUBMITTED = 4096
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.arrays import Samples, to_int16
 from streamsed.audio.feed import Ended, Feed, Item, Lost
 from streamsed.audio.microphone import OPEN_TIMEOUT_S
+from streamsed.audio.samples import Samples, to_int16
 from streamsed.audio.source import STALL_S, Chunk, Source
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
 
 
 class Example(NamedTuple):

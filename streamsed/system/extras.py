@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamsed.errors import StreamsedError
+from streamsed.system.errors import StreamsedError
 
 
 @contextmanager

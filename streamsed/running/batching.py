@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.model import Model
 
 T = TypeVar("T")

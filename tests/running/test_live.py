@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamsed import clock, live
 from streamsed.audio.source import Chunk, Format
-from streamsed.hub import Hub
-from streamsed.live import Input, listen
 from streamsed.options import DetectionOptions
+from streamsed.running import clock, live
+from streamsed.running.hub import Hub
+from streamsed.running.live import Input, listen
 from tests.processes import events_in
 from tests.signals import RATE, burst
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamsed.detection.tracker import Tracker
 from streamsed.model import ClassInfo
-from streamsed.tracker import Tracker
 from tests.signals import split
 
 

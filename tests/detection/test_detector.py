@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsed import Detector, StreamsedError
-from streamsed.batching import run_together
+from streamsed.running.batching import run_together
 from tests.signals import RATE, burst, noise, placed, smoke_alarm, split, stereo
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.arrays import Floats, Spectra
+from streamsed.audio.samples import Floats, Spectra
 from streamsed.features.frontend import PIECE_FRAMES
 from streamsed.features.settings import FeatureSettings
 

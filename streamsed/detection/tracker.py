@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.arrays import Floats
+from streamsed.audio.samples import Floats
 from streamsed.model import ClassInfo
 
 # A score can idle between the two thresholds for long before the sound that lifts it.

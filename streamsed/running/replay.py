@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamsed.audio.decoder import Decoder
-from streamsed.batching import run_alone
-from streamsed.errors import StreamsedError
-from streamsed.files import atomic_path
-from streamsed.hub import Sink
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.receipts import Receipts
+from streamsed.running.batching import run_alone
+from streamsed.running.hub import Sink
+from streamsed.running.stream import Observer, Stream
 from streamsed.sinks.tables import Table, TableFormat
-from streamsed.stream import Observer, Stream
+from streamsed.system.errors import StreamsedError
+from streamsed.system.files import atomic_path
+from streamsed.system.receipts import Receipts
 
 
 class Interrupted(Exception):

@@ -1,0 +1,63 @@
+"""The table of live sources, by the scheme of their input."""
+
+import os
+from collections.abc import Callable
+
+from streamsed.audio.microphone import Microphone
+from streamsed.audio.source import Format, Source
+from streamsed.config import SAMPLE_TYPES, SourceConfig
+from streamsed.model import ModelInfo
+from streamsed.system.errors import StreamsedError
+from streamsed.system.urls import Url
+
+
+def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
+    return Microphone(
+        config.device,
+        sample_rate=model.features.sample_rate,
+        channels=max(config.channels) if config.channels else None,
+        block_s=model.step_s,
+    )
+
+
+def _standard_input(config: SourceConfig, model: ModelInfo) -> Source:
+    from streamsed.audio.streams import StandardInput
+
+    if os.isatty(0):
+        raise StreamsedError("standard input is a terminal; pipe audio into it")
+    if config.rate is None or config.input_channels is None:
+        return StandardInput()
+    raw = Format(config.rate, config.input_channels)
+    return StandardInput(raw, SAMPLE_TYPES[config.sample_format or "s16le"])
+
+
+def _network(config: SourceConfig, model: ModelInfo) -> Source:
+    from streamsed.audio.streams import NetworkStream
+
+    assert config.input is not None
+    return NetworkStream(config.input.get_secret_value(), verify_tls=config.verify_tls)
+
+
+# Each imports what it needs, so that a sensor with a microphone never loads FFmpeg.
+SOURCES: dict[str | None, Callable[[SourceConfig, ModelInfo], Source]] = {
+    None: _microphone,
+    "-": _standard_input,
+    "rtsp": _network,
+    "rtsps": _network,
+    "http": _network,
+    "https": _network,
+}
+
+
+def open_source(config: SourceConfig, model: ModelInfo) -> Source:
+    """The source that `config` names. It connects later."""
+    if config.input is None or config.is_stdin:
+        return SOURCES["-" if config.is_stdin else None](config, model)
+    url = Url.parse(config.input.get_secret_value())
+    if url.scheme not in SOURCES or not url.host:
+        schemes = ", ".join(each for each in SOURCES if each and each != "-")
+        raise StreamsedError(
+            f"the input must be - or a URL with a host that starts with {schemes}; "
+            "for a file, use `streamsed replay`"
+        )
+    return SOURCES[url.scheme](config, model)

@@ -1,0 +1,1 @@
+"""Driving detectors over live sources and recordings, and handing their results to the sinks."""

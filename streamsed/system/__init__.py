@@ -1,0 +1,1 @@
+"""Safe dealings with the outside: errors, files, text, URLs, settings and onnxruntime."""
