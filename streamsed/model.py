@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from streamsed.audio.samples import Floats
 from streamsed.features.settings import FeatureSettings
@@ -13,11 +13,12 @@ from streamsed.system.errors import StreamsedError
 from streamsed.system.runtime import open_session
 from streamsed.system.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, NEWEST_FORMAT = 1, 2  # a file is of the first, unless it uses a key of the second
 METADATA_KEY = "streamsed"
 BUNDLED_MODEL = Path(__file__).parent / "models" / "everyday.onnx"
 MAX_MODEL_BYTES = 1 << 30
 MAX_HOLD_S = 3600
+_FORMAT_2_CLASS_KEYS = ("groups", "is_default", "has_sensor", "thresholds")
 _COMMAND_FOR_KIND = {
     "detector": "`streamsed replay` or `live`",
     "bits": "`streamsed bits classify`",
@@ -35,6 +36,12 @@ class ClassInfo(Settings):
     onset_lag_s: float = Field(0, ge=0, le=1)
     offset_lag_s: float = Field(0, ge=0, le=1)
     note: str = ""
+    groups: tuple[str, ...] = ()
+    is_default: bool = True
+    has_sensor: bool = True
+    thresholds: dict[Literal["low", "high"], Annotated[float, Field(gt=0, le=1)]] = Field(
+        default_factory=dict
+    )
 
 
 class ModelInfo(Settings):
@@ -43,13 +50,31 @@ class ModelInfo(Settings):
     description: str = ""
     features: FeatureSettings
     frames_per_step: int = Field(1, ge=1, le=50)
-    classes: tuple[ClassInfo, ...] = Field(min_length=1)
+    classes: tuple[ClassInfo, ...] = Field(min_length=1)  # one for each column of the network
+    alarm_patterns: bool = False
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
         if len(set(self.labels)) < len(self.labels):
             raise ValueError("two classes have the same label")
         return self
+
+    @model_serializer(mode="wrap")
+    def _in_the_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out format 2's keys if none is used, so that older releases read the file."""
+        values: dict[str, Any] = serialize(self)
+        plain = ClassInfo(label="plain")
+        if self.alarm_patterns or any(
+            getattr(each, key) != getattr(plain, key)
+            for each in self.classes
+            for key in _FORMAT_2_CLASS_KEYS
+        ):
+            return values | {"format_version": max(self.format_version, 2)}
+        del values["alarm_patterns"]
+        for each in values["classes"]:
+            for key in _FORMAT_2_CLASS_KEYS:
+                del each[key]
+        return values
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -80,10 +105,10 @@ def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
         raise
     except Exception:  # onnxruntime's errors share no narrower base
         raise StreamsedError(f"{path}: not a streamsed model, or a damaged one") from None
-    if version > FORMAT_VERSION:
+    if version > NEWEST_FORMAT:
         raise StreamsedError(
             f"{path}: model format {version} is newer than this release reads "
-            f"({FORMAT_VERSION}); upgrade streamsed"
+            f"({NEWEST_FORMAT}); upgrade streamsed"
         )
     if found != kind:
         command = _COMMAND_FOR_KIND.get(found, "a newer streamsed")

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def test_streamed_scores_equal_torchs(tmp_path):
         (lambda path: None, "no such model file"),
         (lambda path: path.write_text("hello"), "not a streamsed model"),
         (lambda path: path.write_bytes(BUNDLED_MODEL.read_bytes()[:99_999]), "damaged"),
-        (lambda path: write_toy_model(path, format_version=2), "format 2 is newer.*upgrade"),
+        (lambda path: write_toy_model(path, format_version=3), "format 3 is newer.*upgrade"),
         (lambda path: write_toy_model(path, kind="bits"), "streamsed bits classify"),
         (lambda path: write_toy_model(path, labels=["one"]), "does not match"),
         (lambda path: write_toy_model(path, frames_per_step=0), "frames_per_step"),
@@ -51,6 +52,43 @@ def test_bad_model_files_are_refused_by_cause(tmp_path, make, cause):
     make(tmp_path / "model.onnx")
     with pytest.raises(StreamsedError, match=cause):
         Model.load(tmp_path / "model.onnx")
+
+
+FORMAT_1 = {
+    "format_version": 1,
+    "kind": "detector",
+    "description": "",
+    "features": FeatureSettings().model_dump(),
+    "frames_per_step": 2,
+    "classes": [
+        {"label": "smoke_alarm", "threshold": 0.7, "off_threshold": 0.35, "min_duration_s": 0.04}
+        | {"hold_s": 2.0, "onset_lag_s": 0.0, "offset_lag_s": 0.1, "note": ""}
+    ],
+}
+
+
+def test_a_description_of_format_1_is_read_and_written_as_it_is():
+    info = ModelInfo.checked(FORMAT_1)
+    assert info.classes[0].is_default and info.classes[0].has_sensor and not info.alarm_patterns
+    assert json.loads(info.model_dump_json()) == FORMAT_1
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_class"),
+    [
+        ({"alarm_patterns": True}, {}),
+        ({}, {"groups": ("alerts",)}),
+        ({}, {"is_default": False}),
+        ({}, {"has_sensor": False}),
+        ({}, {"thresholds": {"low": 0.9}}),
+    ],
+)
+def test_a_key_that_older_releases_lack_makes_it_format_2(of_model, of_class):
+    info = ModelInfo.checked(FORMAT_1)
+    classes = (info.classes[0].model_copy(update=of_class),)
+    info = info.model_copy(update=of_model | {"classes": classes})
+    read = ModelInfo.checked(json.loads(info.model_dump_json()))
+    assert read == info.model_copy(update={"format_version": 2})
 
 
 def test_a_sensor_loads_no_training_library_and_leaves_no_telemetry_id(tmp_path):
