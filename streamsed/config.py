@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from streamsed.labels import EVERY_LABEL
+from streamsed.model import ModelInfo
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
@@ -37,6 +39,10 @@ class SourceConfig(DetectionOptions):
     @property
     def is_stdin(self) -> bool:
         return self.input is not None and self.input.get_secret_value() == "-"
+
+    @property
+    def detection(self) -> DetectionOptions:
+        return DetectionOptions.checked(self.model_dump(include=set(DetectionOptions.model_fields)))
 
 
 class MqttConfig(Settings):
@@ -80,6 +86,10 @@ class Config(DetectionOptions):
             raise ValueError("only one [[source]] can read standard input")
         return self
 
+    def labels_by_source(self, info: ModelInfo) -> dict[str | None, list[str]]:
+        """Raises if one of the options does not suit the model."""
+        return {s.name: [each.label for each in s.classes(info).values()] for s in self.source}
+
     @classmethod
     def load(cls, path: Path | None, overrides: Mapping[str, Any]) -> Self:
         """The file's settings, if there is one, under `overrides`.
@@ -91,8 +101,9 @@ class Config(DetectionOptions):
         values = _set_values(cls.read(path)) if path else {}
         if path:
             for table in (values, values.get("mqtt", {})):
-                for key in table.keys() & {"model", "log", "clips", "ca_file"}:
-                    table[key] = path.parent / table[key].expanduser()
+                for key, value in table.items():
+                    if isinstance(value, Path):
+                        table[key] = path.parent / value.expanduser()
         if "mqtt" in given:
             values["mqtt"] = values.get("mqtt", {}) | {"url": given.pop("mqtt")}
         for_sources = {key: given.pop(key) for key in given.keys() & SourceConfig.model_fields}
@@ -137,7 +148,7 @@ def _chosen(sources: list[dict[str, Any]], given: Mapping[str, Any]) -> list[dic
 def _over(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Values by label add to those underneath, unless they set one for all labels."""
     merged = {**under, **over}
-    for key in ("threshold", "hold"):
-        if key in under and key in over and "*" not in over[key]:
+    for key in under.keys() & over.keys():
+        if isinstance(over[key], dict) and EVERY_LABEL not in over[key]:
             merged[key] = under[key] | over[key]
     return merged

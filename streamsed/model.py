@@ -1,8 +1,10 @@
 """The one-file model: an ONNX graph that carries its own description."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -19,6 +21,8 @@ BUNDLED_MODEL = Path(__file__).parent / "models" / "everyday.onnx"
 MAX_MODEL_BYTES = 1 << 30
 MAX_HOLD_S = 3600
 _FORMAT_2_CLASS_KEYS = ("groups", "is_default", "has_sensor", "thresholds")
+# Past this many frames in a call, activations leave the cache and batching gains nothing.
+MAX_BATCH_FRAMES = 128
 _COMMAND_FOR_KIND = {
     "detector": "`streamsed replay` or `live`",
     "bits": "`streamsed bits classify`",
@@ -116,6 +120,19 @@ def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
     return session, metadata
 
 
+class Request(NamedTuple):
+    """One stream's turn at the network, as a batch of one. There may be no frames."""
+
+    features: Floats
+    state: Floats
+
+
+class Answer(NamedTuple):
+    scores: Floats
+    embedding: Floats
+    state: Floats
+
+
 class Model:
     """A network without state, so any number of streams and threads can share one."""
 
@@ -132,6 +149,8 @@ class Model:
         ):
             raise StreamsedError("the graph does not match the model's description")
         self._state_size: int = inputs["state"]
+        # A graph may leave it open.
+        self.embedding_width: int = width if isinstance(width := outputs["embedding"], int) else 0
 
     @classmethod
     def load(cls, path: Path | str | None = None) -> Self:
@@ -146,12 +165,27 @@ class Model:
     def initial_state(self, batch: int = 1) -> Floats:
         return np.zeros((batch, self._state_size), np.float32)
 
-    def run(self, features: Floats, state: Floats) -> tuple[Floats, Floats, Floats]:
+    def run(self, features: Floats, state: Floats) -> Answer:
         """(batch, frames, size) and a state -> scores, embedding and the next state.
 
-        `frames` is a whole number of steps, at least one. Scores are (batch, steps, labels).
+        `frames` is a whole number of steps. Scores are (batch, steps, labels).
         """
-        scores, embedding, state = self._session.run(
-            ("scores", "embedding", "next_state"), {"features": features, "state": state}
-        )
-        return scores, embedding, state
+        if not features.shape[1]:
+            nothing = np.zeros((len(features), 0, 0), np.float32)
+            return Answer(nothing, nothing, state)
+        inputs = {"features": features, "state": state}
+        return Answer(*self._session.run(("scores", "embedding", "next_state"), inputs))
+
+    def run_together(self, requests: Sequence[Request]) -> list[Answer]:
+        """Answers many streams, with one call of the network for requests of the same length."""
+        by_length, answers = defaultdict(list), {}
+        for place, request in enumerate(requests):
+            by_length[request.features.shape[1]].append(place)
+        for frames, places in by_length.items():
+            size = max(1, frames and MAX_BATCH_FRAMES // frames)
+            for batch in (places[at : at + size] for at in range(0, len(places), size)):
+                features, states = zip(*(requests[place] for place in batch), strict=True)
+                whole = self.run(np.concatenate(features), np.concatenate(states))
+                for row, place in enumerate(batch):
+                    answers[place] = Answer(*(each[row : row + 1] for each in whole))
+        return [answers[place] for place in range(len(requests))]

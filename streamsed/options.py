@@ -1,23 +1,32 @@
 """A user's choices about detection, and how they change a model's own settings."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from streamsed.audio.limits import MAX_CHANNELS
+from streamsed.labels import EVERY_LABEL, find_label
 from streamsed.model import MAX_HOLD_S, ClassInfo, ModelInfo
-from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
 
-EVERY_LABEL = "*"
 MAX_SPACING_M = 3
 
 
+def _one_for_all(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else {} if value is None else {EVERY_LABEL: value}
+
+
+T = TypeVar("T")
+ByLabel = Annotated[dict[str, T], BeforeValidator(_one_for_all)]
+
+
 class DetectionOptions(Settings):
+    """Each field is also a config key and a keyword of `Detector`."""
+
     labels: tuple[str, ...] | None = Field(None, min_length=1)
-    threshold: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
-    hold: dict[str, Annotated[float, Field(ge=0, le=MAX_HOLD_S)]] = Field(default_factory=dict)
+    threshold: ByLabel[Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    hold: ByLabel[Annotated[float, Field(ge=0, le=MAX_HOLD_S)]] = Field(default_factory=dict)
     channels: tuple[Annotated[int, Field(ge=1, le=MAX_CHANNELS)], ...] | None = Field(
         None, min_length=1
     )
@@ -37,17 +46,11 @@ class DetectionOptions(Settings):
             raise ValueError(f"a channel is named twice in {list(channels)}")
         return channels
 
-    @field_validator("threshold", "hold", mode="before")
-    @classmethod
-    def _one_for_all(cls, value: Any) -> Any:
-        if value is None:
-            return {}
-        return value if isinstance(value, Mapping) else {EVERY_LABEL: value}
-
     def classes(self, info: ModelInfo) -> dict[int, ClassInfo]:
         """The chosen classes with their settings, by their column in the model's scores."""
-        chosen = _columns(self.labels or info.labels, info)
-        thresholds, holds = _by_column(self.threshold, info), _by_column(self.hold, info)
+        labels = info.labels
+        chosen = [find_label(word, labels) for word in self.labels or labels]
+        thresholds, holds = _by_column(self.threshold, labels), _by_column(self.hold, labels)
         classes = {}
         for column in sorted(set(chosen)):
             own = info.classes[column]
@@ -62,23 +65,6 @@ class DetectionOptions(Settings):
         return classes
 
 
-def _columns(labels: Iterable[str], info: ModelInfo) -> list[int]:
-    known = {_plain(label): column for column, label in enumerate(info.labels)}
-    known |= {label: column for column, label in enumerate(info.labels)}
-    columns = []
-    for label in labels:
-        if (column := known.get(label, known.get(_plain(label)))) is None:
-            hint = suggestion(label, info.labels) or "; `streamsed info` lists the labels"
-            raise StreamsedError(f"unknown label {label!r}{hint}")
-        columns.append(column)
-    return columns
-
-
-def _by_column(values: Mapping[str, float], info: ModelInfo) -> dict[int, float]:
-    named = {label: value for label, value in values.items() if label != EVERY_LABEL}
-    every = [values[EVERY_LABEL]] * len(info.classes) if EVERY_LABEL in values else []
-    return dict([*enumerate(every), *zip(_columns(named, info), named.values(), strict=True)])
-
-
-def _plain(label: str) -> str:
-    return label.strip().casefold().replace(" ", "_")
+def _by_column(values: Mapping[str, T], labels: Sequence[str]) -> dict[int, T]:
+    every = dict.fromkeys(range(len(labels)), values[EVERY_LABEL]) if EVERY_LABEL in values else {}
+    return every | {find_label(w, labels): value for w, value in values.items() if w != EVERY_LABEL}

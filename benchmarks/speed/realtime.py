@@ -17,8 +17,8 @@ from streamsed import Model
 from streamsed.audio.microphone import Microphone
 from streamsed.audio.source import Chunk
 from streamsed.options import DetectionOptions
-from streamsed.running.hub import Hub
 from streamsed.running.live import Input, listen
+from streamsed.running.run import Run
 from streamsed.sinks.zeromq import Publisher
 from tests.processes import Running, free_endpoint, until
 from tests.services import HttpRadio, VirtualMic
@@ -96,7 +96,7 @@ def latency(yamnet, folder):
         mic.start().play(sound_file(folder))
         threading.Timer(60, stop.set).start()
         listen(
-            [Input(source, options)], model, Hub([publisher], mode="live"), wait=False, stop=stop
+            [Input(source, options)], model, Run([publisher], mode="live"), wait=False, stop=stop
         )
         decided, received = np.loadtxt(sub.stdout).T
     ends, arrivals = np.transpose(source.stamps)

@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamsed.events import DEFAULT_ENDPOINT
-from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.labels import spelled
+from streamsed.sinks.sink import Update
+from streamsed.sinks.terminal import Lines
 from streamsed.subscriber import subscribe
 
 
@@ -23,12 +25,12 @@ def listen(
     json: Annotated[bool, Option("--json", help="Print every message as a line of JSON.")] = False,
 ) -> None:
     """Print the events that a detector publishes, until Ctrl-C."""
-    lines = JsonLines() if json else PlainLines(show_source=True)
+    lines = Lines(json=json, show_source=True)
     typed = [part for word in labels or () for part in (word, *word.split(","))]
-    spellings = {each for word in typed for each in (word, word.lower().replace(" ", "_"))}
+    spellings = {each for word in typed for each in (word, spelled(word))}
     with subscribe(spellings, connect=connect, timeout=timeout) as messages:
         if sys.stderr.isatty():
             print(f"Waiting for events from {connect}", file=sys.stderr)
         with suppress(KeyboardInterrupt):
             for message in messages:
-                lines.send(message)
+                lines.send(Update(message["source"], (message,)))

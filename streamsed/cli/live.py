@@ -4,9 +4,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,17 +13,17 @@ from streamsed.audio.schemes import open_source
 from streamsed.cli import shared_options as shared
 from streamsed.cli.console import StderrHandler
 from streamsed.cli.signals import stop_on_signals
-from streamsed.cli.wiring import Wiring
 from streamsed.config import Config
-from streamsed.events import Message
 from streamsed.model import Model
-from streamsed.running.hub import Hub, Sink
 from streamsed.running.live import Input, listen
-from streamsed.running.stream import Observer
-from streamsed.sinks.background import Background
-from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.running.run import Run
+from streamsed.sinks.background import Background, InBackground
+from streamsed.sinks.opening import open_sinks
+from streamsed.sinks.sink import Setup, Sink, Update
+from streamsed.sinks.terminal import Lines
 
 
+@shared.with_shared_options
 def live(
     device: shared.Device = None,
     input: Annotated[
@@ -40,25 +39,12 @@ def live(
     wait_device: Annotated[
         bool, Option("--wait-device", help="Wait for a source that is absent at the start.")
     ] = False,
-    model: shared.ModelFile = None,
-    labels: shared.Labels = None,
-    threshold: shared.Threshold = None,
-    hold: shared.Hold = None,
-    channels: shared.Channels = None,
-    spacing: shared.Spacing = None,
-    name: shared.Name = None,
-    publish: shared.Publish = None,
-    no_publish: shared.NoPublish = False,
-    wait_subscribers: shared.WaitSubscribers = None,
-    mqtt: shared.Mqtt = None,
-    log: shared.Log = None,
-    clips: shared.Clips = None,
-    clips_max_mb: shared.ClipsMaxMb = None,
-    config: shared.ConfigFile = None,
     json: shared.Json = False,
+    config: shared.ConfigFile = None,
+    **given: Any,
 ) -> None:
     """Detect sounds from a microphone, a stream or standard input, until Ctrl-C."""
-    given = shared.overrides(locals()) | {
+    given = shared.overrides(given) | {
         "device": device,
         "input": input,
         "rate": rate,
@@ -72,15 +58,13 @@ def live(
     sources = [open_source(each, network.info) for each in settings.source]
     with ExitStack() as stack:
         _warn_without_waiting(stack)
-        wiring = Wiring(settings, network, stack, live=True, stop=stop)
-        lines = JsonLines() if json else PlainLines(show_source=len(sources) > 1)
-        dashboard = None
+        sinks = open_sinks(Setup(settings, network, live=True, stop=stop), stack)
         if sys.stdout.isatty() and not json:
             from rich.live import Live
 
             from streamsed.sinks.dashboard import REFRESH_S, Dashboard
 
-            wiring.sinks.append(dashboard := Dashboard())
+            sinks.append(dashboard := Dashboard())
             redirect = sys.stderr.isatty()
             view = Live(
                 dashboard,
@@ -89,18 +73,15 @@ def live(
                 redirect_stderr=redirect,
             )
             stack.enter_context(view)
-        wiring.add(_UntilPipeCloses(lines, stop), name="standard output")
-
-        def observers(source: str) -> Sequence[Observer]:
-            return wiring.observers(source) + ([dashboard.panel(source)] if dashboard else [])
-
+        lines = _UntilPipeCloses(Lines(json=json, show_source=len(sources) > 1), stop)
+        sinks.append(stack.enter_context(closing(InBackground(lines, name="standard output"))))
         # A device that may be absent goes by what was asked for, so its name never changes.
         wait = settings.wait_device or len(sources) > 1
         inputs = [
-            Input(source, each, each.name or (source.name if wait else None), observers)
+            Input(source, each, each.name or (source.name if wait else None))
             for source, each in zip(sources, settings.source, strict=True)
         ]
-        listen(inputs, network, Hub(wiring.sinks, mode="live"), wait=wait, stop=stop)
+        listen(inputs, network, Run(sinks, mode="live"), wait=wait, stop=stop)
 
 
 def _warn_without_waiting(stack: ExitStack) -> None:
@@ -113,15 +94,15 @@ def _warn_without_waiting(stack: ExitStack) -> None:
             handler.write = slow.send
 
 
-class _UntilPipeCloses:
+class _UntilPipeCloses(Sink):
     """Ends the run when its reader has gone, as in `streamsed live | head`."""
 
     def __init__(self, sink: Sink, stop: threading.Event) -> None:
         self._sink, self._stop = sink, stop
 
-    def send(self, message: Message) -> None:
+    def send(self, update: Update) -> None:
         try:
-            self._sink.send(message)
+            self._sink.send(update)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             self._stop.set()

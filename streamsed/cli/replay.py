@@ -6,22 +6,22 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from streamsed.cli import shared_options as shared
 from streamsed.cli.progress import progress_bar
 from streamsed.cli.signals import stop_on_signals
-from streamsed.cli.wiring import Wiring
 from streamsed.config import Config
 from streamsed.model import Model
-from streamsed.options import DetectionOptions
 from streamsed.running.archive import Plan, plan_replays, with_outputs
-from streamsed.running.hub import Hub
 from streamsed.running.replay import Interrupted
+from streamsed.running.run import Run
+from streamsed.sinks.opening import open_sinks
+from streamsed.sinks.sink import Setup
 from streamsed.sinks.tables import TableFormat
-from streamsed.sinks.terminal import JsonLines, PlainLines
+from streamsed.sinks.terminal import Lines
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
 
@@ -31,6 +31,7 @@ MAX_JOBS = 1024
 logger = logging.getLogger(__name__)
 
 
+@shared.with_shared_options
 def replay(
     paths: Annotated[
         list[Path], Argument(metavar="PATH...", help="Recordings, videos or folders.")
@@ -51,58 +52,44 @@ def replay(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
-    model: shared.ModelFile = None,
-    labels: shared.Labels = None,
-    threshold: shared.Threshold = None,
-    hold: shared.Hold = None,
-    channels: shared.Channels = None,
-    spacing: shared.Spacing = None,
-    name: shared.Name = None,
-    publish: shared.Publish = None,
-    no_publish: shared.NoPublish = False,
-    wait_subscribers: shared.WaitSubscribers = None,
-    mqtt: shared.Mqtt = None,
-    log: shared.Log = None,
-    clips: shared.Clips = None,
-    clips_max_mb: shared.ClipsMaxMb = None,
-    config: shared.ConfigFile = None,
     json: shared.Json = False,
+    config: shared.ConfigFile = None,
+    **given: Any,
 ) -> None:
     """Detect sounds in files and folders."""
-    given = shared.overrides(locals())
+    given = shared.overrides(given)
     is_parallel = jobs != 1 or scheduler is not None
     if format and not out:
         raise StreamsedError("--format needs --out DIR")
-    if is_parallel and (realtime or plot or clips):
+    if is_parallel and (realtime or plot or "clips" in given):
         raise StreamsedError("--realtime, --plot and --clips need --jobs 1")
     stop = stop_on_signals(forced_status=INTERRUPTED)
     settings = Config.load_for_replay(config, given)
     network = Model.load(settings.model)
     source = settings.source[0]
-    options = DetectionOptions.checked(
-        source.model_dump(include=set(DetectionOptions.model_fields))
-    )
     several = len(paths) > 1 or paths[0].is_dir()
     # A config's source only lends its settings to many files, but MQTT wants one device for all.
-    name = (source.name or "replay") if mqtt else None if several and config else source.name
-    plan = plan_replays(paths, options, name=name)
+    name = (
+        (source.name or "replay") if settings.mqtt else None if several and config else source.name
+    )
+    plan = plan_replays(paths, source.detection, name=name)
     if plot and len(plan.replays) > 1:
         raise StreamsedError(f"--plot draws one recording, not {len(plan.replays)}")
     if out:
         form, always = format or TableFormat.dcase, [each.path for each in plan.replays]
-        named = always if plot or realtime or clips else paths
+        named = always if plot or realtime or settings.clips else paths
         plan = with_outputs(plan, out, form, network, overwrite=overwrite, always=named)
     if plan.done_before:
         print(f"{plan.done_before} recordings have an up-to-date table already", file=sys.stderr)
 
     with ExitStack() as stack:
-        wiring = Wiring(settings, network, stack, live=False, stop=stop)
-        wiring.add(JsonLines() if json else PlainLines(show_source=several), name="standard output")
-        hub = Hub(wiring.sinks, mode="replay", on_failure=stop.set)
+        sinks = open_sinks(Setup(settings, network, live=False, stop=stop), stack)
+        sinks.append(Lines(json=json, show_source=several))
+        run = Run(sinks, mode="replay", on_failure=stop.set)
         if is_parallel:
-            outcomes = _in_parallel(plan, network, hub, stop, jobs=jobs, scheduler=scheduler)
+            outcomes = _in_parallel(plan, network, run, stop, jobs=jobs, scheduler=scheduler)
         else:
-            outcomes = _in_turn(plan, network, hub, stop, wiring, realtime=realtime, plot=plot)
+            outcomes = _in_turn(plan, network, run, stop, realtime=realtime, plot=plot)
         failures = 0
         try:
             for problems in (plan.problems, outcomes):
@@ -110,16 +97,15 @@ def replay(
                     logger.error("%s", problem)
                     failures += 1
         except Interrupted:
-            raise hub.failure or Exit(INTERRUPTED) from None
-    raise hub.failure or Exit(1 if failures else 0)
+            raise run.failure or Exit(INTERRUPTED) from None
+    raise run.failure or Exit(1 if failures else 0)
 
 
 def _in_turn(
     plan: Plan,
     model: Model,
-    hub: Hub,
+    run: Run,
     stop: threading.Event,
-    wiring: Wiring,
     *,
     realtime: bool,
     plot: Path | None,
@@ -134,28 +120,25 @@ def _in_turn(
             try:
                 each.run(
                     model,
-                    hub,
+                    run,
                     stop=stop,
                     realtime=realtime,
-                    observers=[*wiring.observers(each.source), *pictures],
+                    sinks=pictures,
                     on_progress=lambda part: show(done + part, each.name),  # noqa: B023
                 )
             except (StreamsedError, OSError) as error:
                 yield one_line(error)
-            else:
-                for picture in pictures:
-                    picture.finish()
 
 
 def _in_parallel(
-    plan: Plan, model: Model, hub: Hub, stop: threading.Event, *, jobs: int, scheduler: str | None
+    plan: Plan, model: Model, run: Run, stop: threading.Event, *, jobs: int, scheduler: str | None
 ) -> Iterator[str | None]:
     from streamsed.running.executors import core_count, open_executor
     from streamsed.running.parallel import replay_in_parallel
 
     workers = max(2, min(jobs or core_count(), len(plan.replays)))
     with open_executor(workers, scheduler) as executor, progress_bar(len(plan.replays)) as show:
-        outcomes = replay_in_parallel(plan.replays, model, hub, executor=executor, stop=stop)
+        outcomes = replay_in_parallel(plan.replays, model, run, executor=executor, stop=stop)
         for done, problem in enumerate(outcomes, 1):
             show(done, f"{done} of {len(plan.replays)}")
             yield problem

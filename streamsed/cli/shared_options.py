@@ -1,17 +1,19 @@
 """The options that `live` and `replay` share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from typer import Option
 
-from streamsed.options import EVERY_LABEL
+from streamsed.labels import EVERY_LABEL
+from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
 
 ModelFile = Annotated[
     Path | None, Option("--model", help="A model file in place of the bundled one.")
 ]
-Labels = Annotated[list[str] | None, Option(metavar="A,B", help="Report only these labels.")]
 Threshold = Annotated[
     list[str] | None,
     Option(metavar="[LABEL=]P", help="The score that starts an event. May be repeated."),
@@ -21,10 +23,6 @@ Hold = Annotated[
     Option(metavar="[LABEL=]S", help="Seconds of pause that an event outlasts. May be repeated."),
 ]
 Channels = Annotated[str | None, Option(metavar="1,2", help="The channels to use, in this order.")]
-Spacing = Annotated[
-    float | None, Option(metavar="METRES", help="Between the two microphones; gives azimuths.")
-]
-Name = Annotated[str | None, Option(help="The source's name in messages.")]
 Publish = Annotated[
     str | None, Option(metavar="ENDPOINT", help="Where to publish. Default: tcp://127.0.0.1:5556")
 ]
@@ -36,31 +34,59 @@ ConfigFile = Annotated[
     Path | None, Option("--config", help="A TOML file of settings; options go over it.")
 ]
 Json = Annotated[bool, Option("--json", help="Print every message as a line of JSON.")]
-Mqtt = Annotated[
-    str | None, Option(metavar="URL", help="Also publish to this broker: mqtt://HOST or mqtts://")
-]
-Log = Annotated[Path | None, Option(metavar="FILE", help="Append events as lines of JSON.")]
-Clips = Annotated[Path | None, Option(metavar="DIR", help="Save each event's audio here.")]
-ClipsMaxMb = Annotated[
-    float | None, Option(metavar="MB", help="The size that clips keep to. Default: 1000")
-]
 Device = Annotated[
     str | None, Option(metavar="N|NAME", help="An input's number, or a part of its name.")
 ]
 
-_AS_GIVEN = "model channels spacing name wait_subscribers mqtt log clips clips_max_mb"
+
+def _option(kind: Any, metavar: str, help: str) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=help)]
+
+
+# By config key, but for `no_publish`.
+SHARED = {
+    "model": ModelFile,
+    "labels": _option(list[str], "A,B", "Report only these labels."),
+    "threshold": Threshold,
+    "hold": Hold,
+    "channels": Channels,
+    "spacing": _option(float, "METRES", "Between the two microphones; gives azimuths."),
+    "name": _option(str, "NAME", "The source's name in messages."),
+    "publish": Publish,
+    "no_publish": NoPublish,
+    "wait_subscribers": WaitSubscribers,
+    "mqtt": _option(str, "URL", "Also publish to this broker: mqtt://HOST or mqtts://"),
+    "log": _option(Path, "FILE", "Append events as lines of JSON."),
+    "clips": _option(Path, "DIR", "Save each event's audio here."),
+    "clips_max_mb": _option(float, "MB", "The size that clips keep to. Default: 1000"),
+}
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options in `SHARED`, which the command takes as its `**given`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = [
+        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for key, kind in SHARED.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ |= SHARED
+    return command
 
 
 def overrides(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's parameters as config keys; those that were not given are None."""
-    if given["publish"] is not None and given["no_publish"]:
-        raise StreamsedError("give --publish or --no-publish, not both")
-    return {key: given[key] for key in _AS_GIVEN.split()} | {
-        "labels": ",".join(given["labels"]) if given["labels"] else None,
-        "threshold": by_label("--threshold", given["threshold"]),
-        "hold": by_label("--hold", given["hold"]),
-        "publish": False if given["no_publish"] else given["publish"],
-    }
+    """The options that were given, as the values of config keys."""
+    values = {key: value for key, value in given.items() if value is not None}
+    if values.pop("no_publish", False):
+        if "publish" in values:
+            raise StreamsedError("give --publish or --no-publish, not both")
+        values["publish"] = False
+    if "labels" in values:
+        values["labels"] = ",".join(values["labels"])
+    for key, field in DetectionOptions.model_fields.items():
+        if key in values and get_origin(field.annotation) is dict:
+            values[key] = by_label(f"--{key.replace('_', '-')}", values[key])
+    return values
 
 
 def by_label(flag: str, words: list[str] | None) -> dict[str, float] | None:

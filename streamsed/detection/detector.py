@@ -1,7 +1,8 @@
 """Audio in, events out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,8 @@ from streamsed.detection.reporter import Reporter
 from streamsed.direction.pair import DirectionFinder
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES, FrontEnd
-from streamsed.model import Model
+from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
-from streamsed.running.batching import Work, run_alone
 from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
@@ -27,13 +27,15 @@ class Detector:
 
     `model` is a path, a `Model` to share with other detectors, or None for the bundled one.
     `channels` is how many channels the blocks have, or which of them to use, counted from 1.
-    `threshold` and `hold` (seconds) are one value for all labels or a value by label, where "*"
-    stands for the others. `spacing` is the distance between two microphones in metres.
+    The other keywords are the fields of `DetectionOptions`, which may also be given whole.
+    Detectors that share `ids` never give two events the same one. `name` is for warnings.
 
-    `position` counts the samples so far, lost ones included.
+    `position` counts the samples so far, lost ones included, and `audio` is the last block as it
+    was listened to.
     """
 
     position: int
+    audio: Samples
     _held: Samples
     _last: Samples | None
     _state: Floats
@@ -44,16 +46,15 @@ class Detector:
         *,
         sample_rate: int,
         channels: int | Sequence[int],
-        labels: Iterable[str] | None = None,
-        threshold: float | Mapping[str, float] | None = None,
-        hold: float | Mapping[str, float] | None = None,
-        spacing: float | None = None,
+        options: DetectionOptions | None = None,
+        ids: Iterator[int] | None = None,
+        name: str = "the input",
+        **choices: Any,
     ) -> None:
-        picked = None if isinstance(channels, int | np.integer) else channels
-        options = DetectionOptions.checked(
-            {"labels": labels, "threshold": threshold, "hold": hold}
-            | {"channels": picked, "spacing": spacing}
-        )
+        if not isinstance(channels, int | np.integer):
+            choices["channels"] = channels
+        if choices or options is None:
+            options = DetectionOptions.checked((options.model_dump() if options else {}) | choices)
         self._picked = options.channels and [number - 1 for number in options.channels]
         self._channels = len(self._picked) if self._picked else int(np.asarray(channels))
         check_format(sample_rate, self._channels)
@@ -65,7 +66,7 @@ class Detector:
         self.labels = tuple(each.label for each in self.classes)
         self._columns = slice(None) if len(chosen) == len(info.classes) else list(chosen)
 
-        self._sanitizer = Sanitizer("the input")
+        self._sanitizer = Sanitizer(name)
         self._resampler = Resampler(
             from_rate=sample_rate, to_rate=info.features.sample_rate, channels=self._channels
         )
@@ -76,10 +77,14 @@ class Detector:
                 info.features, input_rate=sample_rate, spacing_m=options.spacing
             )
         self._reporter = Reporter(
-            self.classes, info, finder=self._finder, spacing_m=options.spacing
+            self.classes, info, finder=self._finder, spacing_m=options.spacing, ids=ids
         )
         self._step_length = info.step_length
         self._piece_length = PIECE_FRAMES // info.frames_per_step * info.step_length
+        self._no_features = np.zeros((1, 0, info.features.size), np.float32)
+        self._no_audio = np.zeros((0, self._channels), np.float32)
+        self._no_scores = np.zeros((0, len(self.classes)), np.float32)
+        self._no_embedding = np.zeros((0, self.model.embedding_width), np.float32)
         self.reset()
 
     @property
@@ -100,7 +105,12 @@ class Detector:
     @property
     def scores(self) -> Floats:
         """(steps, labels): the steps that the last `process`, `skip` or `flush` completed."""
-        return np.concatenate([np.zeros((0, len(self.labels)), np.float32), *self._scores])
+        return np.concatenate(self._scores)
+
+    @property
+    def embedding(self) -> Floats:
+        """(steps, width): the network's description of the same steps."""
+        return np.concatenate(self._embeddings[1:] or self._embeddings)
 
     @property
     def score_times(self) -> NDArray[np.float64]:
@@ -111,21 +121,30 @@ class Detector:
 
     def process(self, block: Samples) -> list[Event]:
         """Takes float (samples, channels) within ±1, and gives the events that it settles."""
-        return run_alone(self.model, self.work_on(block))
+        return self._score(self.prepare(block))
 
-    def work_on(self, block: Samples) -> Work[list[Event]]:
-        """`process`, in the form that lets many detectors share a call of the network."""
-        block = self._sanitizer.process(self.select(block))
-        self._forget_scores()
-        return self._take(block)
+    def prepare(self, block: Samples) -> Request:
+        """The half of `process` before the network, for a block of at most a second."""
+        self._forget_last_call()
+        self.audio = self._sanitizer.process(self._select(block))
+        return self._take(self.audio)
+
+    def finish(self, answer: Answer) -> list[Event]:
+        """The half after it. Between the two, many detectors can share a call of the network."""
+        if not answer.scores.shape[1]:
+            return []
+        scores, self._state = answer.scores[0][:, self._columns], answer.state
+        self._scores.append(scores)
+        self._embeddings.append(answer.embedding[0])
+        return self._reporter.process(scores, self._mean_squares, until_s=self.time)
 
     def skip(self, samples: int) -> list[Event]:
         """Advances time over lost audio. Unless that is brief, it ends the open events."""
         if samples < 0:
             raise StreamsedError(f"can't skip {samples} samples")
         if self._last is not None and samples <= MAX_BRIDGED_GAP_S * self.sample_rate:
-            self._forget_scores()
-            return run_alone(self.model, self._take(np.repeat(self._last, samples, axis=0)))
+            self._forget_last_call()
+            return self._score(self._take(np.repeat(self._last, samples, axis=0)))
         events = self.flush("gap")
         self.position += samples
         self._reporter.restart(self.time)
@@ -133,11 +152,11 @@ class Detector:
 
     def flush(self, reason: Reason = "end_of_input") -> list[Event]:
         """Scores what is held back and ends the open events. Time goes on from here."""
-        self._forget_scores()
+        self._forget_last_call()
         rest = np.concatenate([self._held, self._resampler.flush()])
-        self._held = rest[:0]
         padding = np.repeat(rest[-1:], -len(rest) % self._step_length, axis=0)
-        events = run_alone(self.model, self._score(np.concatenate([rest, padding])))
+        self._held = np.concatenate([rest, padding])
+        events = self._score(self._next_request())
         events += self._reporter.flush(reason, until_s=self.time)
         self._start_afresh()
         return events
@@ -147,9 +166,9 @@ class Detector:
         self.position = 0
         self._reporter.reset()
         self._start_afresh()
-        self._forget_scores()
+        self._forget_last_call()
 
-    def select(self, block: Samples) -> Samples:
+    def _select(self, block: Samples) -> Samples:
         """The channels of `block` that are listened to."""
         block = np.asarray(block)
         if block.dtype.kind != "f" or block.ndim not in (1, 2):
@@ -168,30 +187,33 @@ class Detector:
             )
         return block
 
-    def _take(self, block: Samples) -> Work[list[Event]]:
+    def _take(self, block: Samples) -> Request:
         if len(block):
             self.position += len(block)
             self._last = block[-1:].copy()
-        return self._score(self._resampler.process(block))
+        self._held = np.concatenate([self._held, self._resampler.process(block)])
+        return self._next_request()
 
-    def _score(self, audio: Samples) -> Work[list[Event]]:
-        if len(self._held):
-            audio = np.concatenate([self._held, audio])
-        whole = len(audio) - len(audio) % self._step_length
-        self._held = audio[whole:].copy()
-        events = []
-        for start in range(0, whole, self._piece_length):
-            piece = audio[start : min(start + self._piece_length, whole)]
-            features, spectra, mean_squares = self._front_end.analyse(piece)
-            if self._finder is not None:
-                self._finder.process(spectra)
-            scores, self._state = yield features[None], self._state
-            self._scores.append(scores[0][:, self._columns])
-            events += self._reporter.process(self._scores[-1], mean_squares, until_s=self.time)
+    def _next_request(self) -> Request:
+        """For the whole steps that are held, or for one piece of them."""
+        length = min(self._piece_length, len(self._held) // self._step_length * self._step_length)
+        if not length:
+            return Request(self._no_features, self._state)
+        piece, self._held = self._held[:length], self._held[length:]
+        features, spectra, self._mean_squares = self._front_end.analyse(piece)
+        if self._finder is not None:
+            self._finder.process(spectra)
+        return Request(features[None], self._state)
+
+    def _score(self, request: Request) -> list[Event]:
+        events = self.finish(self.model.run(*request))
+        while len(self._held) >= self._step_length:
+            events += self.finish(self.model.run(*self._next_request()))
         return events
 
-    def _forget_scores(self) -> None:
-        self._scores: list[Floats] = []
+    def _forget_last_call(self) -> None:
+        self.audio = self._no_audio
+        self._scores, self._embeddings = [self._no_scores], [self._no_embedding]
         self._scores_from = (self._reporter.origin_s, self._reporter.steps)
 
     def _start_afresh(self) -> None:
@@ -201,5 +223,5 @@ class Detector:
             self._finder.reset()
         self._reporter.restart(self.time)
         self._state = self.model.initial_state()
-        self._held = np.zeros((0, self._channels), np.float32)
+        self._held = self._no_audio
         self._last = None

@@ -1,6 +1,6 @@
 """Makes events of a tracker's changes: their times, levels and directions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import TypedDict
@@ -41,7 +41,9 @@ class Reporter:
         *,
         finder: DirectionFinder | None,
         spacing_m: float | None,
+        ids: Iterator[int] | None,
     ) -> None:
+        self._shared_ids = ids
         self._labels = [each.label for each in classes]
         self._step_s, self._frames_per_step = info.step_s, info.frames_per_step
         self._finder, self._spacing_m = finder, spacing_m
@@ -95,7 +97,7 @@ class Reporter:
         self._levels = []
 
     def reset(self) -> None:
-        self._ids = count(1)
+        self._ids = self._shared_ids or count(1)
         self.restart(0.0)
 
     def _follow(self, scores: Floats, mean_square: float, frame: int) -> None:

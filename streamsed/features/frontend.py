@@ -6,10 +6,8 @@ import numpy as np
 
 from streamsed.audio.samples import Floats, Samples, Spectra
 from streamsed.features.frames import Framer, Spectrum
-from streamsed.features.mel import LogMel
-from streamsed.features.pitch import pitches
 from streamsed.features.settings import FeatureSettings
-from streamsed.features.tdoa import FrameSumTdoa, TdoaMedian, WindowTdoa
+from streamsed.features.stages import FEATURES
 from streamsed.system.errors import StreamsedError
 
 # Long blocks are taken in pieces, which bounds memory and keeps the work in the cache.
@@ -44,22 +42,13 @@ class FrontEnd:
             repeat_first=settings.remove_dc,
         )
         self._spectrum = Spectrum(frame_length=settings.frame_length, remove_dc=settings.remove_dc)
-        self._log_mel = LogMel(
-            sample_rate=settings.sample_rate,
-            fft_length=settings.fft_length,
-            bands=settings.mel_bands,
-        )
         self._parseval = np.full(
             settings.fft_length // 2 + 1,
             2 / settings.fft_length / np.square(self._spectrum.window).sum(),
             np.float32,
         )
         self._channel_share = np.full(channels, 1 / channels, np.float32)
-        self._tdoa: FrameSumTdoa | WindowTdoa | None = None
-        if any(part.name.startswith("tdoa") for part in settings.parts):
-            estimator = FrameSumTdoa if settings.tdoa_estimator == "frames" else WindowTdoa
-            self._tdoa = estimator(settings)
-        self._medians = [TdoaMedian() for _ in self._parts]
+        self.reset()
 
     def process(self, block: Samples) -> Floats:
         """(samples, channels) -> (frames, settings.size); there may be no frames."""
@@ -75,30 +64,13 @@ class FrontEnd:
         mix = mean_power = self._channel_share @ power if power.shape[1] > 1 else power[:, 0]
         if self.settings.mix == "samples":
             mix = np.square(np.abs(spectra.mean(axis=1)))
-        if self._tdoa is not None:
-            delays = self._tdoa.process(block, spectra)
-
-        columns = []
-        for (part, size), median in zip(self._parts, self._medians, strict=True):
-            if part.name == "mel":
-                values = self._log_mel(power if part.stereo else mix)
-            elif part.name == "tdoa3":
-                values = delays
-            elif part.name == "tdoa":
-                values = median.process(delays)
-            else:
-                values = pitches(
-                    power if part.stereo else mix,
-                    bin_hz=self.settings.sample_rate / self._spectrum.fft_length,
-                    count=3 if part.name == "pitch3" else 1,
-                )
-            columns.append(values.reshape(len(spectra), size))
+        columns = [
+            stage(block, spectra, power if part.stereo else mix).reshape(len(spectra), size)
+            for stage, (part, size) in zip(self._stages, self._parts, strict=True)
+        ]
         features = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
         return Analysis(features, spectra, mean_power @ self._parseval)
 
     def reset(self) -> None:
         self._framer.reset()
-        for median in self._medians:
-            median.reset()
-        if self._tdoa is not None:
-            self._tdoa.reset()
+        self._stages = [FEATURES[part.name].start(self.settings) for part, _ in self._parts]

@@ -34,7 +34,7 @@ class LogMel:
     can turn that last digit into another score.
     """
 
-    def __init__(self, *, sample_rate: int, fft_length: int, bands: int) -> None:
+    def __init__(self, sample_rate: int, fft_length: int, bands: int) -> None:
         filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=bands).T
         used = filters > 0
         used[:, 0] |= ~used.any(axis=1)  # a band can be narrower than a bin
@@ -48,3 +48,6 @@ class LogMel:
         energies: Floats = np.add.reduceat(terms, self._starts, axis=-1)
         energies += POWER_FLOOR
         return np.log(energies, out=energies)
+
+
+log_mel = cache(LogMel)

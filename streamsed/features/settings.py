@@ -1,36 +1,34 @@
 """Which features a model reads."""
 
 import re
+from functools import cache
 from typing import Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from streamsed.features.stages import FEATURES
 from streamsed.system.settings import Settings
 
 HOP_S = 0.02
-TDOA_BANDS = 5
-TDOA_WINDOW_FRAMES = (5, 11, 23)  # the overlapping frames that span 120, 240 and 480 ms
 
 
 class Feature(NamedTuple):
-    name: str  # mel, pitch, pitch3, tdoa or tdoa3
+    name: str  # in FEATURES
     stereo: bool
 
 
+@cache
 def parse_features(text: str) -> tuple[Feature, ...]:
     """The paper's notation: a last digit of 1, or none, means the mix; 2 means each channel."""
-    features = []
-    for word in re.split(r"[;,\s]+", text.lower().replace("_", "").strip(";, ")):
-        if word in ("tdoa", "tdoa3"):
-            features.append(Feature(word, stereo=True))
-        elif match := re.fullmatch(r"(mel|pitch3?)([12]?)", word):
-            features.append(Feature(match[1], stereo=match[2] == "2"))
-        else:
-            raise ValueError(
-                f"unknown feature {word!r}; there are mel1, mel2, pitch1, pitch2, pitch31, "
-                "pitch32, tdoa and tdoa3"
-            )
-    return tuple(features)
+    known = {
+        name + digit: Feature(name, stereo=kind.of_pair or digit == "2")
+        for name, kind in FEATURES.items()
+        for digit in ([""] if kind.of_pair else ["", "1", "2"])
+    }
+    words = re.split(r"[;,\s]+", text.lower().replace("_", "").strip(";, "))
+    if unknown := [word for word in words if word not in known]:
+        raise ValueError(f"unknown feature {unknown[0]!r}; there are {', '.join(known)}")
+    return tuple(known[word] for word in words)
 
 
 class FeatureSettings(Settings):
@@ -78,6 +76,5 @@ class FeatureSettings(Settings):
         return sum(self.size_of(part) for part in self.parts)
 
     def size_of(self, part: Feature) -> int:
-        if part.name.startswith("tdoa"):
-            return TDOA_BANDS * (len(TDOA_WINDOW_FRAMES) if part.name == "tdoa3" else 1)
-        return {"mel": self.mel_bands, "pitch": 2, "pitch3": 6}[part.name] * (1 + part.stereo)
+        kind = FEATURES[part.name]
+        return kind.width(self) * (2 if part.stereo and not kind.of_pair else 1)

@@ -7,7 +7,7 @@ is sought within that range, so that a stray peak outside it does not pile up at
 
 import math
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,19 +15,21 @@ from numpy.typing import NDArray
 from streamsed.audio.samples import Floats, Samples, Spectra
 from streamsed.features.frames import Framer, Spectrum
 from streamsed.features.mel import mel_filters
-from streamsed.features.settings import TDOA_BANDS, TDOA_WINDOW_FRAMES, FeatureSettings
 
+if TYPE_CHECKING:
+    from streamsed.features.settings import FeatureSettings
+
+TDOA_BANDS = 5
+TDOA_WINDOW_FRAMES = (5, 11, 23)  # the overlapping frames that span 120, 240 and 480 ms
 MAX_SINGLE_ROWS = 6
 
 
 class Past:
     """Puts the last `length` rows of a stream, at first zeros, before each new block of rows."""
 
-    _rows: NDArray[Any] | None
-
     def __init__(self, length: int) -> None:
         self._length = length
-        self.reset()
+        self._rows: NDArray[Any] | None = None
 
     def prepend(self, rows: NDArray[Any]) -> NDArray[Any]:
         if self._rows is None:
@@ -35,9 +37,6 @@ class Past:
         joined = np.concatenate([self._rows, rows])
         self._rows = joined[len(rows) :]
         return joined
-
-    def reset(self) -> None:
-        self._rows = None
 
 
 class BandCorrelator:
@@ -76,7 +75,7 @@ class BandCorrelator:
 
 
 @cache
-def _correlator(settings: FeatureSettings, fft_length: int) -> BandCorrelator:
+def _correlator(settings: "FeatureSettings", fft_length: int) -> BandCorrelator:
     max_lag = math.ceil(2 * settings.max_delay_us * settings.sample_rate / 1e6)
     return BandCorrelator(sample_rate=settings.sample_rate, fft_length=fft_length, max_lag=max_lag)
 
@@ -84,7 +83,7 @@ def _correlator(settings: FeatureSettings, fft_length: int) -> BandCorrelator:
 class FrameSumTdoa:
     """Sums the cross-spectra of the frames that span each window, so it needs no FFT of its own."""
 
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: "FeatureSettings") -> None:
         self._correlate = _correlator(settings, settings.fft_length)
         self._pasts = [Past(22), Past(5), Past(11)]
 
@@ -101,15 +100,11 @@ class FrameSumTdoa:
         delays = self._correlate(sums.reshape(3 * count, cross.shape[1]))
         return delays.reshape(3, count, TDOA_BANDS).swapaxes(0, 1)
 
-    def reset(self) -> None:
-        for past in self._pasts:
-            past.reset()
-
 
 class WindowTdoa:
     """The paper's estimator: one FFT over each long window."""
 
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: "FeatureSettings") -> None:
         lengths = [(frames + 1) * settings.hop_length for frames in TDOA_WINDOW_FRAMES]
         self._framer = Framer(
             frame_length=max(lengths),
@@ -129,8 +124,9 @@ class WindowTdoa:
             delays.append(correlate(long[:, 0] * long[:, 1].conj()))
         return np.stack(delays, axis=1)
 
-    def reset(self) -> None:
-        self._framer.reset()
+
+def tdoa_estimator(settings: "FeatureSettings") -> FrameSumTdoa | WindowTdoa:
+    return (FrameSumTdoa if settings.tdoa_estimator == "frames" else WindowTdoa)(settings)
 
 
 class TdoaMedian:
@@ -143,9 +139,6 @@ class TdoaMedian:
         """(frames, windows, bands) -> (frames, bands)."""
         medians = self._past.prepend(_middle(*delays.swapaxes(0, 1)))
         return _middle(medians[:-2], medians[1:-1], medians[2:])
-
-    def reset(self) -> None:
-        self._past.reset()
 
 
 def _middle(a: Floats, b: Floats, c: Floats) -> Floats:

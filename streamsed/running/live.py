@@ -3,20 +3,20 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from streamsed.audio.feed import MAX_WAITING_ITEMS, Ended, Feed, Item, Lost
+from streamsed.audio.samples import Samples
 from streamsed.audio.source import STALL_S, Chunk, Format, Source
-from streamsed.model import Model
+from streamsed.model import Model, Request
 from streamsed.options import DetectionOptions
-from streamsed.running.batching import Work, run_together
 from streamsed.running.clock import StreamClock
-from streamsed.running.hub import Sink
-from streamsed.running.stream import Observer, Stream
+from streamsed.running.run import Run
+from streamsed.running.stream import Stream
 from streamsed.system.errors import StreamsedError
 
 TICK_S = 0.1
@@ -30,18 +30,18 @@ class Input(NamedTuple):
     source: Source
     options: DetectionOptions
     name: str | None = None
-    # Given the source's name, which a device has only once it is open.
-    observers: Callable[[str], Sequence[Observer]] = lambda name: ()
 
 
 class Listener:
     """Keeps one stream's time and state true while its source comes and goes."""
 
-    def __init__(self, wanted: Input, feed: Feed, model: Model, sink: Sink) -> None:
+    def __init__(self, wanted: Input, feed: Feed, model: Model, run: Run) -> None:
         self.feed = feed
         self.has_ended = False
         self.error: Exception | None = None
-        self._wanted, self._model, self._sink = wanted, model, sink
+        self._wanted, self._model, self._run = wanted, model, run
+        self._items: deque[Item] = deque()
+        self._pieces: deque[Samples] = deque()
         self._clock = StreamClock()
         self._stream: Stream | None = None
         self._format: Format | None = None
@@ -53,32 +53,30 @@ class Listener:
     def stream(self) -> Stream:
         if self._stream is None:
             name = self._wanted.name or self.feed.source.name
-            self._stream = Stream(
-                name,
-                self._model,
-                self._wanted.options,
-                self._sink,
-                observers=self._wanted.observers(name),
-                clock=self._clock,
-            )
+            options = self._wanted.options
+            self._stream = Stream(name, self._model, options, self._run, clock=self._clock)
         return self._stream
 
-    def work_on(self, items: list[Item]) -> Work[None]:
+    def receive(self, items: list[Item]) -> None:
         self.feed.taken(len(items))
-        for item in items:
-            if self.has_ended:
-                return
+        self._items += items
+
+    def prepare(self) -> Request | None:
+        """Deals with what was received, up to the next piece of audio, if there is one."""
+        while self._items and not self._pieces and not self.has_ended:
+            item = self._items.popleft()
             self._heard_at = time.monotonic()
             self._is_connected = isinstance(item, Chunk | Format)
             if isinstance(item, Chunk):
                 if self._is_open or self._open(item):
-                    yield from self._take(item)
+                    self._take(item)
             elif isinstance(item, Format):
                 self._format = item
             elif isinstance(item, Lost):
                 self._lose(item.cause)
             else:
                 self.end(item)
+        return self.stream.prepare(self._pieces.popleft()) if self._pieces else None
 
     def watch(self, now: float, *, was_awake: bool) -> None:
         """Notices a stall, and repeats each second that a source is lost."""
@@ -124,14 +122,14 @@ class Listener:
         self._is_open, self._is_lost = True, False
         return True
 
-    def _take(self, chunk: Chunk) -> Work[None]:
+    def _take(self, chunk: Chunk) -> None:
         assert self._format is not None
         length_s = (chunk.lost + len(chunk.samples)) / self._format.sample_rate
         self._clock.observe(self.stream.time + length_s, chunk.arrived)
         self._audio_until = chunk.arrived
         if chunk.lost:
             self.stream.skip(chunk.lost)
-        return self.stream.work_on(chunk.samples)
+        self._pieces += self.stream.pieces(chunk.samples)
 
     def _lose(self, cause: str) -> None:
         if not self._is_lost:
@@ -141,7 +139,7 @@ class Listener:
 
 
 def listen(
-    inputs: Sequence[Input], model: Model, sink: Sink, *, wait: bool, stop: threading.Event
+    inputs: Sequence[Input], model: Model, run: Run, *, wait: bool, stop: threading.Event
 ) -> None:
     """Runs until `stop` is set or every source has ended, which raises the last error, if any.
 
@@ -150,7 +148,7 @@ def listen(
     inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
     feeds = [Feed(each.source, inbox, wait=wait) for each in inputs]
     listeners = {
-        feed: Listener(each, feed, model, sink) for each, feed in zip(inputs, feeds, strict=True)
+        feed: Listener(each, feed, model, run) for each, feed in zip(inputs, feeds, strict=True)
     }
     running, watched_at, error = list(listeners.values()), time.monotonic(), None
     arrived: dict[Feed, list[Item]] = {}
@@ -161,7 +159,9 @@ def listen(
             is_behind = any(len(items) > MAX_WAITING_ITEMS / 2 for items in arrived.values())
             gather_s = min(MAX_GATHER_S, GATHER_S_PER_SOURCE * (len(running) - 1))
             arrived = _drain(inbox, 0 if is_behind else gather_s)
-            run_together(model, [listeners[feed].work_on(arrived[feed]) for feed in arrived])
+            for feed, items in arrived.items():
+                listeners[feed].receive(items)
+            _detect([listeners[feed] for feed in arrived], model)
             if (now := time.monotonic()) - watched_at < TICK_S:
                 continue
             ended = [each for each in running if each.has_ended]
@@ -179,6 +179,13 @@ def listen(
                 each.end(None)
     if error and not stop.is_set():
         raise error
+
+
+def _detect(listeners: Iterable[Listener], model: Model) -> None:
+    while due := {each: request for each in listeners if (request := each.prepare())}:
+        for each, answer in zip(due, model.run_together(list(due.values())), strict=True):
+            each.stream.finish(answer)
+        listeners = due
 
 
 def _drain(inbox: "SimpleQueue[tuple[Feed, Item]]", gather_s: float) -> dict[Feed, list[Item]]:

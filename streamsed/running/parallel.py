@@ -10,8 +10,9 @@ from pathlib import Path
 
 from streamsed.events import Message
 from streamsed.model import BUNDLED_MODEL, Model
-from streamsed.running.hub import Sink
 from streamsed.running.replay import Interrupted, Replay
+from streamsed.running.run import Run
+from streamsed.sinks.sink import Sink, Update
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.receipts import file_hash
 
@@ -20,7 +21,7 @@ MAX_SUBMITTED = 4096
 log = logging.getLogger(__name__)
 
 
-class _Report(logging.Handler):
+class _Report(Sink, logging.Handler):
     """What one job has to say. Statuses that only repeat a state are left out, to bound it."""
 
     def __init__(self) -> None:
@@ -29,12 +30,12 @@ class _Report(logging.Handler):
         self.warnings: list[str] = []
         self._thread, self._state = threading.get_ident(), None
 
-    def send(self, message: Message) -> None:
-        if message["type"] == "status":
-            if message["state"] == self._state:
+    def send(self, update: Update) -> None:
+        if status := update.status:
+            if status["state"] == self._state:
                 return
-            self._state = message["state"]
-        self.messages.append(message)
+            self._state = status["state"]
+        self.messages += update.messages
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self._thread:
@@ -47,7 +48,7 @@ Outcome = tuple[list[Message], list[str], str | None]
 def replay_in_parallel(
     replays: Sequence[Replay],
     model: Model,
-    sink: Sink,
+    run: Run,
     *,
     executor: Executor,
     stop: threading.Event,
@@ -65,18 +66,33 @@ def replay_in_parallel(
             raise Interrupted
         for future in done:
             messages, warnings, problem = future.result()
-            for message in messages:
-                sink.send(message)
+            _adopt(messages, run)
             for warning in warnings:
                 log.warning("%s", warning)
             yield problem
+
+
+def _adopt(messages: list[Message], run: Run) -> None:
+    """Sends a worker's messages under this run's name and numbers."""
+    ons: dict[int, Message] = {}
+    for message in messages:
+        numbers = run.head(message["type"], message["source"])
+        if "id" in message:
+            if message["id"] not in ons:
+                numbers["id"], ons[message["id"]] = next(run.event_ids), numbers
+            numbers["id"] = ons[message["id"]]["id"]
+        if "active" in message:
+            numbers["active"] = [each | ons[each["id"]] for each in message["active"]]
+        run.send(Update(message["source"], (message | numbers,)))
 
 
 def _work(replay: Replay, model_path: Path | None, model_hash: str) -> Outcome:
     report, problem = _Report(), None
     logging.getLogger("streamsed").addHandler(report)
     try:
-        replay.run(_model(model_path, model_hash), report, stop=threading.Event())
+        replay.run(
+            _model(model_path, model_hash), Run([report], mode="replay"), stop=threading.Event()
+        )
     except (StreamsedError, OSError) as error:
         problem = one_line(error)
     finally:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from streamsed.audio.decoder import Decoder
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
-from streamsed.running.batching import run_alone
-from streamsed.running.hub import Sink
-from streamsed.running.stream import Observer, Stream
+from streamsed.running.run import Run
+from streamsed.running.stream import Stream
+from streamsed.sinks.sink import Sink
 from streamsed.sinks.tables import Table, TableFormat
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
@@ -51,11 +51,11 @@ class Replay:
     def run(
         self,
         model: Model,
-        sink: Sink,
+        run: Run,
         *,
         stop: threading.Event,
         realtime: bool = False,
-        observers: Sequence[Observer] = (),
+        sinks: Sequence[Sink] = (),
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> None:
         with Decoder(self.path) as decoder, ExitStack() as outputs:
@@ -63,8 +63,8 @@ class Replay:
                 partial = outputs.enter_context(atomic_path(self.output.path))
                 file = outputs.enter_context(partial.open("w", encoding="utf-8", newline=""))
                 table = Table(file, self.output.form, recording=self.name)
-                observers = [*observers, table]
-            stream = Stream(self.source, model, self.options, sink, observers=observers)
+                sinks = [*sinks, table]
+            stream = Stream(self.source, model, self.options, run, sinks=sinks)
             try:
                 stream.open(decoder.sample_rate, decoder.channels)
                 began = time.monotonic()
@@ -72,7 +72,8 @@ class Replay:
                     end_s = stream.time + len(block) / decoder.sample_rate
                     if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
                         raise Interrupted
-                    run_alone(model, stream.work_on(block))
+                    for piece in stream.pieces(block):
+                        stream.finish(model.run(*stream.prepare(piece)))
                     on_progress(min(1, end_s / (decoder.duration_s or float("inf"))))
                 stream.stop("end_of_input")
             except (StreamsedError, Interrupted) as error:
@@ -82,11 +83,12 @@ class Replay:
                     raise
                 raise StreamsedError(f"{self.path}: {error}") from None
             except OSError:
-                stream.observers = ()
+                stream.sinks = ()
                 stream.stop("shutdown")
                 raise
+            for sink in sinks:
+                sink.close()
             if self.output:
-                table.finish()
                 file.close()
                 receipts = Receipts(self.output.folder)
                 receipts.write(self.output.path, content=partial, recipe=self.output.recipe)

@@ -1,54 +1,46 @@
-"""One source's audio as messages: its events, and its status each second."""
+"""One source's audio as updates: its events, and its status each second."""
 
 import logging
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
-from streamsed.audio.limits import Sanitizer, check_format
+from streamsed.audio.limits import check_format
 from streamsed.audio.samples import Samples
 from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
-from streamsed.model import Model
+from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
-from streamsed.running.batching import Work
 from streamsed.running.clock import StreamClock
-from streamsed.running.hub import Sink
+from streamsed.running.run import Run
+from streamsed.sinks.sink import Heard, Sink, Update
 from streamsed.system.errors import StreamsedError
 
 NO_SIGNAL_S = 3
-_NO_AUDIO = np.zeros((0, 0), np.float32)
 State = Literal["listening", "no_signal", "source_lost", "stopped"]
 
 log = logging.getLogger(__name__)
 
 
-class Observer(Protocol):
-    """Something that needs a stream's audio or scores, and not only its messages."""
-
-    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
-        """Called after each call of the detector. `audio` ends at `detector.time`."""
-
-
 class Stream:
-    """A live stream has a `clock`; a recording has none."""
+    """A live stream has a `clock`; a recording has none. `sinks` are its own, beside the run's."""
 
     def __init__(
         self,
         name: str,
         model: Model,
         options: DetectionOptions,
-        sink: Sink,
+        run: Run,
         *,
-        observers: Sequence[Observer] = (),
+        sinks: Sequence[Sink] = (),
         clock: StreamClock | None = None,
     ) -> None:
         self.name = name
         self.state: State | None = None
-        self._model, self._options, self._sink = model, options, sink
-        self.observers, self._clock = observers, clock
-        self._sanitizer = Sanitizer(name)
+        self._model, self._options, self._run = model, options, run
+        self.sinks, self._clock = sinks, clock
+        self._ons: dict[int, Message] = {}
         self._detector: Detector | None = None
         self._lost_until_s = self._dropped_s = 0.0
         self._energy, self._measured = 0.0, 0
@@ -67,11 +59,10 @@ class Stream:
         detector = Detector(
             self._model,
             sample_rate=sample_rate,
-            channels=options.channels or channels,
-            labels=options.labels,
-            threshold=options.threshold,
-            hold=options.hold,
-            spacing=options.spacing,
+            channels=channels,
+            options=options,
+            ids=self._run.event_ids,
+            name=self.name,
         )
         if options.spacing and len(options.channels or range(channels)) != 2:
             log.warning("%s: direction needs two channels, or a pair by --channels", self.name)
@@ -80,26 +71,30 @@ class Stream:
         self._dropped_s += gap_s
         self._status("listening")
 
-    def work_on(self, block: Samples) -> Work[None]:
+    def pieces(self, block: Samples) -> list[Samples]:
+        """`block` cut at whole seconds, so that a status has its exact time whatever its size."""
+        assert self._detector is not None
+        rate = self._detector.sample_rate
+        starts = range(-(self._detector.position % rate), len(block), rate) if len(block) else ()
+        return [block[max(0, at) : at + rate] for at in starts]
+
+    def prepare(self, piece: Samples) -> Request:
+        assert self._detector is not None
+        return self._detector.prepare(piece)
+
+    def finish(self, answer: Answer) -> None:
         detector = self._detector
         assert detector is not None
-        block = self._sanitizer.process(block)
-        while len(block):
-            # Cut at whole seconds, so that a status has its exact time whatever the block size.
-            room = detector.sample_rate - detector.position % detector.sample_rate
-            piece, block = block[:room], block[room:]
-            events = yield from detector.work_on(piece)
-            audio = detector.select(piece)
-            self._report(detector, audio, events)
-            state = self._measure(audio, detector.sample_rate)
-            if len(piece) == room or state != self.state:
-                self._status(state)
+        self._report(detector, detector.finish(answer))
+        state = self._measure(detector.audio, detector.sample_rate)
+        if not detector.position % detector.sample_rate or state != self.state:
+            self._status(state)
 
     def skip(self, samples: int) -> None:
         detector = self._detector
         assert detector is not None and self.state is not None
         seconds = detector.position // detector.sample_rate
-        self._report(detector, _NO_AUDIO, detector.skip(samples))
+        self._report(detector, detector.skip(samples))
         self._dropped_s += samples / detector.sample_rate
         if detector.position // detector.sample_rate > seconds:
             self._status(self.state)
@@ -116,13 +111,24 @@ class Stream:
     def _close(self, reason: Reason) -> None:
         if (detector := self._detector) is not None:
             self._lost_until_s, self._detector = detector.time, None
-            self._report(detector, _NO_AUDIO, detector.flush(reason))
+            self._report(detector, detector.flush(reason))
 
-    def _report(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
-        for event in events:
-            self._sink.send(self._message("event", event.time) | event.fields())
-        for observer in self.observers:
-            observer.observe(detector, audio, events)
+    def _report(self, detector: Detector, events: list[Event]) -> None:
+        messages = tuple(self._message("event", each.time) | each.fields() for each in events)
+        for message in messages:
+            if message["state"] == "on":
+                self._ons[message["id"]] = message
+            else:
+                del self._ons[message["id"]]
+        is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
+        if events or is_wanted:
+            heard = Heard.of(detector) if is_wanted else None
+            self._send(Update(self.name, messages, tuple(events), heard))
+
+    def _send(self, update: Update) -> None:
+        self._run.send(update)
+        for sink in self.sinks:
+            sink.send(update)
 
     def _measure(self, audio: Samples, sample_rate: int) -> State:
         # Transposed, since numpy is slow along a short last axis. The variance leaves out DC.
@@ -149,12 +155,13 @@ class Stream:
         active = self._detector.active if self._detector else []
         level_dbfs = to_dbfs(self._energy / max(1, self._measured))
         self._energy, self._measured = 0.0, 0
-        self._sink.send(
+        status = (
             self._message("status", self.time + absent_s)
-            | {"state": state, "active": [event.fields() for event in active]}
+            | {"state": state, "active": [self._ons[each.id] | each.fields() for each in active]}
             | {"level_dbfs": level_dbfs, "dropped_s": round(self._dropped_s + absent_s, 6)}
         )
+        self._send(Update(self.name, (status,)))
 
     def _message(self, kind: str, time_s: float) -> Message:
         utc = self._clock and self._clock.utc(time_s)
-        return {"type": kind, "source": self.name, "time": round(time_s, 6), "utc": utc}
+        return self._run.head(kind, self.name) | {"time": round(time_s, 6), "utc": utc}

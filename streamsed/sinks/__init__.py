@@ -1,1 +1,1 @@
-"""Where messages go."""
+"""Where updates go. `sink.py` has the protocol, and `opening.py` the table."""

@@ -3,10 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
+from streamsed.sinks.sink import Sink, Update
+
 T = TypeVar("T")
+MAX_WAITING_UPDATES = 5000
 
 log = logging.getLogger(__name__)
 
@@ -47,3 +51,18 @@ class Background(Generic[T]):
                 if not is_failing:
                     log.warning("%s can't be written: %s", self._name, error.strerror or error)
                 is_failing = True
+
+
+class InBackground(Sink):
+    """Gives a sink of messages a thread of its own."""
+
+    def __init__(self, sink: Sink, *, name: str) -> None:
+        self._sink = sink
+        self._thread = Background(sink.send, name=name, capacity=MAX_WAITING_UPDATES)
+
+    def send(self, update: Update) -> None:
+        self._thread.send(replace(update, heard=None))
+
+    def close(self) -> None:
+        self._thread.close()
+        self._sink.close()

@@ -3,6 +3,7 @@
 import io
 import os
 from collections import deque
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,11 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from streamsed.audio.samples import Samples, to_int16
-from streamsed.detection.detector import MAX_BRIDGED_GAP_S, Detector
+from streamsed.audio.samples import to_int16
+from streamsed.detection.detector import MAX_BRIDGED_GAP_S
 from streamsed.events import Event
 from streamsed.sinks.background import Background
+from streamsed.sinks.sink import Heard, Setup, Sink, Update
 from streamsed.sinks.tables import audacity_line
 from streamsed.system.files import atomic_path
 from streamsed.system.receipts import Receipts
@@ -31,6 +33,32 @@ class Clip(NamedTuple):
     sample_rate: int
     onset_s: float
     offset_s: float
+
+
+def open_sink(setup: Setup) -> Sink:
+    assert setup.config.clips is not None
+    folder = ClipFolder(setup.config.clips, max_bytes=setup.config.clips_max_mb * 1e6)
+    return Clips(folder, live=setup.live)
+
+
+class Clips(Sink):
+    wants_audio = True
+
+    def __init__(self, folder: "ClipFolder", *, live: bool) -> None:
+        self._slow = Background(folder.send, name="clips", capacity=MAX_WAITING_CLIPS)
+        self._save, self._live = self._slow.send if live else folder.send, live
+        self._cutters: dict[str, ClipCutter] = {}
+
+    def send(self, update: Update) -> None:
+        if update.heard:
+            if update.source not in self._cutters:
+                self._cutters[update.source] = ClipCutter(update.source, self._save, self._live)
+            self._cutters[update.source].take(update.heard, update.events)
+        elif update.status and update.status["state"] in ("source_lost", "stopped"):
+            self._cutters.pop(update.source, None)
+
+    def close(self) -> None:
+        self._slow.close()
 
 
 class ClipFolder:
@@ -95,40 +123,39 @@ def _size(path: Path) -> int:
 class ClipCutter:
     """Keeps one stream's last seconds, and cuts a clip when an event ends or has gone on long."""
 
-    def __init__(self, source: str, out: ClipFolder | Background[Clip], *, live: bool) -> None:
-        self._source, self._out, self._live = slug(source), out, live
+    def __init__(self, source: str, save: Callable[[Clip], None], live: bool) -> None:
+        self._source, self._save, self._live = slug(source), save, live
         self._blocks: deque[NDArray[np.int16]] = deque()
         self._held = self._end = 0
-        self._detector: Detector | None = None
         self._open: dict[int, Event] = {}
 
-    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
-        if len(audio):
-            self._keep(detector, audio)
+    def take(self, heard: Heard, events: Sequence[Event]) -> None:
+        if len(heard.audio):
+            self._keep(heard)
         for event in events:
             if event.state == "on":
                 self._open[event.id] = event
             elif on := self._open.pop(event.id, None):
-                self._cut(detector, on, event.time)
-        for on in [each for each in self._open.values() if detector.time - each.time > MAX_EVENT_S]:
-            self._cut(detector, self._open.pop(on.id), detector.time)
-        limit = (PRE_ROLL_S + MAX_EVENT_S) * detector.sample_rate
+                self._cut(heard, on, event.time)
+        for on in [each for each in self._open.values() if heard.time - each.time > MAX_EVENT_S]:
+            self._cut(heard, self._open.pop(on.id), heard.time)
+        limit = (PRE_ROLL_S + MAX_EVENT_S) * heard.sample_rate
         while self._blocks and self._held - len(self._blocks[0]) >= limit:
             self._held -= len(self._blocks.popleft())
 
-    def _keep(self, detector: Detector, audio: Samples) -> None:
-        end = round(detector.time * detector.sample_rate)
-        missing = end - len(audio) - self._end
-        if detector is not self._detector or missing > MAX_BRIDGED_GAP_S * detector.sample_rate:
+    def _keep(self, heard: Heard) -> None:
+        end = round(heard.time * heard.sample_rate)
+        missing = end - len(heard.audio) - self._end
+        if not self._blocks or missing > MAX_BRIDGED_GAP_S * heard.sample_rate:
             self._blocks.clear()
             self._held = missing = 0
-        scaled = to_int16(audio)
+        scaled = to_int16(heard.audio)
         self._blocks.append(np.pad(scaled, ((missing, 0), (0, 0))) if missing else scaled)
         self._held += len(self._blocks[-1])
-        self._detector, self._end = detector, end
+        self._end = end
 
-    def _cut(self, detector: Detector, on: Event, offset_s: float) -> None:
-        rate, first = detector.sample_rate, self._end - self._held
+    def _cut(self, heard: Heard, on: Event, offset_s: float) -> None:
+        rate, first = heard.sample_rate, self._end - self._held
         start = max(first, round((on.time - PRE_ROLL_S) * rate))
         stop = min(self._end, round((offset_s + POST_ROLL_S) * rate))
         span = (max(0, on.time - start / rate), min(offset_s, stop / rate) - start / rate)
@@ -140,9 +167,9 @@ class ClipCutter:
             first += len(block)
         samples = np.concatenate(pieces)
         if self._live:
-            began = datetime.now(UTC) - timedelta(seconds=detector.time - on.time)
+            began = datetime.now(UTC) - timedelta(seconds=heard.time - on.time)
             stem = f"{began:%Y%m%dT%H%M%SZ}_{self._source}"
         else:
             stem = f"{self._source}_{on.time:09.2f}s"
         # The random end keeps it from replacing another clip, also when a user moves it.
-        self._out.send(Clip(f"{stem}_{os.urandom(3).hex()}", on.label, samples, rate, *span))
+        self._save(Clip(f"{stem}_{os.urandom(3).hex()}", on.label, samples, rate, *span))

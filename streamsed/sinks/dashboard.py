@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamsed.audio.samples import Samples
-from streamsed.detection.detector import Detector
-from streamsed.events import Event, Message, to_dbfs
+from streamsed.events import Event, to_dbfs
+from streamsed.sinks.sink import Sink, Update
 from streamsed.sinks.terminal import direction
 from streamsed.system.text import printable
 
@@ -47,15 +47,17 @@ class Panel:
         self._active: Sequence[Event] = ()
         self._time_s = self._due = 0.0
 
-    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
-        if not events and time.monotonic() < self._due:
+    def take(self, update: Update) -> None:
+        if update.status:
+            self.state = update.status["state"]
+        if not (heard := update.heard) or (not update.events and time.monotonic() < self._due):
             return
-        self._active, self._time_s = detector.active, detector.time
-        if len(audio) and len(scores := detector.scores):
+        self._active, self._time_s = heard.active, heard.time
+        if len(heard.audio) and len(scores := heard.scores):
             self._due = time.monotonic() + REFRESH_S
-            self._levels = channel_levels(audio)
+            self._levels = channel_levels(heard.audio)
             self._top = [
-                (detector.labels[at], float(scores[-1, at]), detector.classes[at].threshold)
+                (heard.classes[at].label, float(scores[-1, at]), heard.classes[at].threshold)
                 for at in np.argsort(-scores[-1])[:TOP_SCORES]
             ]
 
@@ -79,16 +81,14 @@ class Panel:
         return Group(head, rows)
 
 
-class Dashboard:
+class Dashboard(Sink):
+    wants_audio = True
+
     def __init__(self) -> None:
         self._panels: dict[str, Panel] = {}
 
-    def panel(self, source: str) -> Panel:
-        return self._panels.setdefault(source, Panel(source))
-
-    def send(self, message: Message) -> None:
-        if message["type"] == "status":
-            self.panel(message["source"]).state = message["state"]
+    def send(self, update: Update) -> None:
+        self._panels.setdefault(update.source, Panel(update.source)).take(update)
 
     def __rich__(self) -> RenderableType:
         return Group("", *list(self._panels.values()))

@@ -9,11 +9,11 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from streamsed.audio.resampler import Resampler
-from streamsed.audio.samples import Floats, Samples
-from streamsed.detection.detector import Detector
+from streamsed.audio.samples import Floats
 from streamsed.events import Event
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
+from streamsed.sinks.sink import Sink, Update
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
 from streamsed.system.text import printable
@@ -24,8 +24,10 @@ SPECTROGRAM = FeatureSettings(mel_bands=96)
 _TICK_MELS = {"0.5": 7.5, "1": 15.0, "2": 25.08, "4": 35.16, "8": 45.25}
 
 
-class Plot:
+class Plot(Sink):
     """Halves the spectrogram's resolution whenever it grows too wide, so memory stays bounded."""
+
+    wants_audio = True
 
     def __init__(self, path: Path, *, title: str) -> None:
         if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
@@ -37,18 +39,20 @@ class Plot:
         self._events: list[Event] = []
         self._duration_s = 0.0
 
-    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
-        self._events += [each for each in events if each.state == "off"]
-        self._duration_s = detector.time
-        if not len(audio):
+    def send(self, update: Update) -> None:
+        if not (heard := update.heard):
+            return
+        self._events += [each for each in update.events if each.state == "off"]
+        self._duration_s = heard.time
+        if not len(audio := heard.audio):
             return
         if self._stages is None:
             rate, channels = SPECTROGRAM.sample_rate, audio.shape[1]
-            resampler = Resampler(from_rate=detector.sample_rate, to_rate=rate, channels=channels)
+            resampler = Resampler(from_rate=heard.sample_rate, to_rate=rate, channels=channels)
             self._stages = resampler, FrontEnd(SPECTROGRAM, channels=channels)
         self._add(self._stages[1].process(self._stages[0].process(audio)))
 
-    def finish(self) -> None:
+    def close(self) -> None:
         labels = list(
             dict.fromkeys(e.label for e in sorted(self._events, key=lambda e: e.onset or 0))
         )

@@ -4,9 +4,7 @@ import csv
 from enum import StrEnum
 from typing import TextIO
 
-from streamsed.audio.samples import Samples
-from streamsed.detection.detector import Detector
-from streamsed.events import Event
+from streamsed.sinks.sink import Sink, Update
 from streamsed.system.text import printable
 
 _RAVEN_HEADER = (
@@ -35,8 +33,10 @@ def audacity_line(onset_s: float, offset_s: float, label: str) -> str:
     return f"{onset_s:.6f}\t{offset_s:.6f}\t{cell(label)}\n"
 
 
-class Table:
-    """Scores are written as they come; events by `finish`, in the order of their onsets."""
+class Table(Sink):
+    """Scores are written as they come; events by `close`, in the order of their onsets."""
+
+    wants_audio = True
 
     def __init__(self, file: TextIO, form: TableFormat, *, recording: str) -> None:
         self._file, self._form, self._recording = file, form, recording
@@ -44,20 +44,22 @@ class Table:
         self._events: list[tuple[float, float, str, float]] = []
         self._top_hz = 0
 
-    def observe(self, detector: Detector, audio: Samples, events: list[Event]) -> None:
+    def send(self, update: Update) -> None:
+        if not (heard := update.heard):
+            return
         if self._form is not TableFormat.scores:
-            ended = [each for each in events if each.onset is not None]
+            ended = [each for each in update.events if each.onset is not None]
             self._events += [(e.onset or 0, e.time, e.label, e.score) for e in ended]
         else:
             if not self._top_hz:
-                self._rows.writerow(["onset", "offset", *map(cell, detector.labels)])
-            row = "%.6f\t%.6f" + "\t%.6g" * len(detector.labels) + "\n"
-            times = detector.score_times.tolist()
-            for step, scores in enumerate(detector.scores.tolist()):
+                self._rows.writerow(["onset", "offset", *(cell(c.label) for c in heard.classes)])
+            row = "%.6f\t%.6f" + "\t%.6g" * len(heard.classes) + "\n"
+            times = heard.score_times.tolist()
+            for step, scores in enumerate(heard.scores.tolist()):
                 self._file.write(row % (times[step], times[step + 1], *scores))
-        self._top_hz = detector.sample_rate // 2
+        self._top_hz = heard.sample_rate // 2
 
-    def finish(self) -> None:
+    def close(self) -> None:
         if self._form is TableFormat.dcase:
             self._rows.writerow(["filename", "onset", "offset", "event_label"])
         elif self._form is TableFormat.raven:

@@ -3,24 +3,24 @@
 import sys
 
 from streamsed.events import Message, to_json
+from streamsed.sinks.sink import Sink, Update
 from streamsed.system.text import printable
 
 
-class JsonLines:
-    def send(self, message: Message) -> None:
-        _write(to_json(message))
+class Lines(Sink):
+    """One line for each start and end of an event or, as `json`, for each message."""
 
+    def __init__(self, *, json: bool, show_source: bool) -> None:
+        self._json, self._show_source = json, show_source
 
-class PlainLines:
-    """One line for each start and end of an event."""
-
-    def __init__(self, *, show_source: bool) -> None:
-        self._show_source = show_source
-
-    def send(self, message: Message) -> None:
-        if message["type"] == "event":
-            source = f"{printable(message['source'])}  " if self._show_source else ""
-            _write(source + describe(message))
+    def send(self, update: Update) -> None:
+        source = f"{printable(update.source)}  " if self._show_source else ""
+        for message in update.messages:
+            if self._json:
+                sys.stdout.write(f"{to_json(message)}\n")
+            elif message["type"] == "event":
+                sys.stdout.write(f"{source}{describe(message)}\n")
+        sys.stdout.flush()
 
 
 def describe(event: Message) -> str:
@@ -45,8 +45,3 @@ def direction(delay_us: float | None, azimuth_deg: float | None) -> str:
 def _clock(seconds: float) -> str:
     minutes, hundredths = divmod(round(100 * seconds), 6000)
     return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"
-
-
-def _write(line: str) -> None:
-    sys.stdout.write(f"{line}\n")
-    sys.stdout.flush()

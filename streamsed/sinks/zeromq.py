@@ -10,6 +10,7 @@ from pathlib import Path
 import zmq
 
 from streamsed.events import DEFAULT_ENDPOINT, Message, to_json, topic_of
+from streamsed.sinks.sink import Setup, Sink, Update
 from streamsed.system.errors import StreamsedError
 
 GRACE_S = 0.25  # a waiting subscriber tries to connect every 100 to 200 ms
@@ -20,7 +21,21 @@ POLL_MS = 20
 log = logging.getLogger(__name__)
 
 
-class Publisher:
+def open_sink(setup: Setup) -> Sink | None:
+    config = setup.config
+    endpoint = config.publish if isinstance(config.publish, str) else DEFAULT_ENDPOINT
+    try:
+        publisher = Publisher(endpoint, patient=not setup.live, stop=setup.stop)
+    except StreamsedError as error:
+        if setup.live or config.wait_subscribers or config.publish is not True:
+            raise StreamsedError(f"{error}; see --publish and --no-publish") from None
+        log.warning("%s; going on without publishing", error)
+        return None
+    publisher.admit(config.wait_subscribers, grace_s=0 if setup.live else GRACE_S)
+    return publisher
+
+
+class Publisher(Sink):
     """A `patient` one waits for slow subscribers, up to a limit. Another drops what they miss."""
 
     def __init__(self, endpoint: str, *, patient: bool, stop: threading.Event) -> None:
@@ -65,7 +80,11 @@ class Publisher:
         self._socket.disable_monitor()
         self._monitor.close(linger=0)
 
-    def send(self, message: Message) -> None:
+    def send(self, update: Update) -> None:
+        for message in update.messages:
+            self.publish(message)
+
+    def publish(self, message: Message) -> None:
         frames = (topic_of(message).encode(), to_json(message).encode())
         self._take_subscriptions()
         give_up = time.monotonic() + PATIENCE_S

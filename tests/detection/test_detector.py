@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsed import Detector, StreamsedError
-from streamsed.running.batching import run_together
 from tests.signals import RATE, burst, noise, placed, smoke_alarm, split, stereo
 
 
@@ -99,13 +98,17 @@ def test_any_split_gives_the_same_events_and_scores_also_after_reset(bundled, cu
 
 
 def test_streams_that_share_calls_of_the_network_score_as_they_would_alone(bundled):
-    blocks = [noise(length, seed=n)[:, None] for n, length in enumerate([0.2, 0.2, 0.01, 5, 0.2])]
+    blocks = [noise(length, seed=n)[:, None] for n, length in enumerate([0.2, 0.2, 0.01, 1, 0.2])]
     together = [Detector(bundled, sample_rate=RATE, channels=1) for _ in blocks]
-    run_together(bundled, [d.work_on(block) for d, block in zip(together, blocks, strict=True)])
+    requests = [each.prepare(block) for each, block in zip(together, blocks, strict=True)]
+    for detector, answer in zip(together, bundled.run_together(requests), strict=True):
+        detector.finish(answer)
     for detector, block in zip(together, blocks, strict=True):
         alone = Detector(bundled, sample_rate=RATE, channels=1)
         alone.process(block)
         np.testing.assert_allclose(detector.scores, alone.scores, atol=1e-5)
+        assert detector.embedding.shape == (len(alone.scores), bundled.embedding_width)
+        np.testing.assert_allclose(detector.embedding, alone.embedding, atol=1e-5)
 
 
 def test_lost_audio_advances_time_and_ends_events_unless_it_is_brief(toy):

@@ -10,14 +10,23 @@ import pytest
 from streamsed.audio.source import Chunk, Format
 from streamsed.options import DetectionOptions
 from streamsed.running import clock, live
-from streamsed.running.hub import Hub
 from streamsed.running.live import Input, listen
+from streamsed.running.run import Run
+from streamsed.sinks.sink import Sink, Update
 from tests.processes import events_in
 from tests.signals import RATE, burst
 
 
+class Collector(Sink):
+    def __init__(self):
+        self.messages = []
+
+    def send(self, update):
+        self.messages += update.messages
+
+
 def hear(model, **scripts):
-    messages = []
+    sink = Collector()
     inputs = [
         Input(
             SimpleNamespace(name=name, comes_back=False, connect=items.__iter__, hang_up=bool),
@@ -25,9 +34,8 @@ def hear(model, **scripts):
         )
         for name, items in scripts.items()
     ]
-    hub = Hub([SimpleNamespace(send=messages.append)], mode="live")
-    listen(inputs, model, hub, wait=False, stop=threading.Event())
-    return messages
+    listen(inputs, model, Run([sink], mode="live"), wait=False, stop=threading.Event())
+    return sink.messages
 
 
 def test_an_overflow_is_counted_advances_time_and_shows_in_status(toy):
@@ -82,7 +90,7 @@ def test_a_device_that_reopens_without_audio_is_opened_again(toy, monkeypatch):
         hung_up.wait()
 
     source = SimpleNamespace(name="mic", comes_back=True, connect=connect, hang_up=hung_up.set)
-    listen([Input(source, DetectionOptions())], toy, Hub([], mode="live"), wait=False, stop=stop)
+    listen([Input(source, DetectionOptions())], toy, Run([], mode="live"), wait=False, stop=stop)
     assert len(openings) == 3
 
 
@@ -90,9 +98,9 @@ def test_a_sink_that_fails_costs_the_others_no_message():
     def fail(message):
         raise BrokenPipeError
 
-    got = []
-    hub = Hub([SimpleNamespace(send=fail), SimpleNamespace(send=got.append)], mode="replay")
+    got = Collector()
+    run = Run([SimpleNamespace(send=fail), got], mode="replay")
     for state in ("on", "off"):
-        hub.send({"type": "event", "source": "a", "id": 7, "state": state})
-    assert [each["state"] for each in got] == ["on", "off"]
-    assert isinstance(hub.failure, BrokenPipeError)
+        run.send(Update("a", ({"type": "event", "id": 7, "state": state},)))
+    assert [each["state"] for each in got.messages] == ["on", "off"]
+    assert isinstance(run.failure, BrokenPipeError)

@@ -9,17 +9,19 @@ import soundfile
 from offline.data.opening import open_dataset
 from streamsed import Detector
 from streamsed.sinks.background import Background
-from streamsed.sinks.clips import Clip, ClipCutter, ClipFolder
+from streamsed.sinks.clips import Clip, ClipFolder, Clips
 from streamsed.sinks.log import EventLog
+from streamsed.sinks.sink import Heard, Update
 from tests.signals import RATE, burst, noise, stereo, write
 
 
 def cut_clips(model, audio, folder):
     detector = Detector(model, sample_rate=RATE, channels=2)
-    cutter = ClipCutter("yard", ClipFolder(folder, max_bytes=1e9), live=True)
-    for block in np.array_split(audio, len(audio) // 3000):
-        cutter.observe(detector, block, detector.process(block))
-    cutter.observe(detector, audio[:0], detector.flush())
+    sink = Clips(ClipFolder(folder, max_bytes=1e9), live=True)
+    for block in [*np.array_split(audio, len(audio) // 3000), None]:
+        events = detector.flush() if block is None else detector.process(block)
+        sink.send(Update("yard", events=events, heard=Heard.of(detector)))
+    sink.close()
     return sorted(folder.glob("*/*.wav"))
 
 
@@ -97,8 +99,8 @@ def test_the_log_appends_events_past_a_torn_line_and_a_rotation(tmp_path):
     path = tmp_path / "events.jsonl"
     path.write_text('{"half')
     log = EventLog(path)
-    log.send({"type": "status"})
-    log.send({"type": "event", "id": 1})
+    log.send(Update("yard", ({"type": "status"},)))
+    log.send(Update("yard", ({"type": "event", "id": 1},)))
     assert path.rename(tmp_path / "old").read_text() == '{"half\n{"type": "event", "id": 1}\n'
-    log.send({"type": "event", "id": 2})
+    log.send(Update("yard", ({"type": "event", "id": 2},)))
     assert json.loads(path.read_text())["id"] == 2

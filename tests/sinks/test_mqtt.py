@@ -8,8 +8,8 @@ import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from streamsed.config import MqttConfig
-from streamsed.sinks.broker import Broker
-from streamsed.sinks.home_assistant import Device
+from streamsed.sinks.mqtt.broker import Broker
+from streamsed.sinks.mqtt.home_assistant import Device
 from streamsed.system.errors import StreamsedError
 from tests.processes import Running, assert_paired, need, until
 from tests.services import HttpRadio, Mosquitto

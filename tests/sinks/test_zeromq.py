@@ -9,9 +9,10 @@ import pytest
 import zmq
 
 from streamsed import StreamsedError, subscribe
-from streamsed.cli import wiring
 from streamsed.config import Config
 from streamsed.sinks import zeromq
+from streamsed.sinks.opening import open_sinks
+from streamsed.sinks.sink import Setup
 from streamsed.sinks.zeromq import Publisher
 from tests.processes import PATIENCE_S, Running, free_endpoint, free_port, messages_of, run
 from tests.signals import burst, write
@@ -52,7 +53,7 @@ def test_a_subscriber_in_another_process_misses_nothing_of_a_replay(toy_path, tm
 def test_a_waiting_subscriber_gets_the_first_message_without_being_counted(endpoint):
     with subscribe(connect=endpoint, timeout=PATIENCE_S) as messages, publisher(endpoint) as out:
         out.admit(0, grace_s=4 * zeromq.GRACE_S)
-        out.send(event("dog"))
+        out.publish(event("dog"))
         assert next(messages) == event("dog")
 
 
@@ -60,8 +61,8 @@ def test_topics_are_whole_labels_with_special_characters_encoded(endpoint, raw_s
     with subscribe(["car", "a/b"], connect=endpoint, timeout=1) as some, publisher(endpoint) as out:
         out.admit(2, grace_s=0)
         for label in ("car_horn", "car", "car/on", "a/b", "5% +#é"):
-            out.send(event(label))
-        out.send({"type": "status"})
+            out.publish(event(label))
+        out.publish({"type": "status"})
         frames = [raw_subscriber.recv_multipart() for _ in range(6)]
         assert [each["label"] for each in some] == ["car", "a/b"]
     assert [topic.decode() for topic, _ in frames[3:]] == [
@@ -80,7 +81,7 @@ def test_a_stalled_subscriber_starves_no_other(endpoint, raw_subscriber, monkeyp
         out.admit(2, grace_s=0)
         for start in range(0, 20_000, batch := 20_000 if patient else 250):
             for number in range(start, start + batch):
-                out.send(event("dog", seq=number, padding="x" * 1000))
+                out.publish(event("dog", seq=number, padding="x" * 1000))
             assert [next(healthy)["seq"] for _ in range(batch)] == list(range(start, start + batch))
     raw_subscriber.rcvtimeo, stalled = 200, 0
     with pytest.raises(zmq.Again):
@@ -101,10 +102,10 @@ def test_ipc_takes_over_neither_a_file_nor_a_publisher(tmp_path, monkeypatch):
 
 
 def test_a_busy_default_port_stops_live_but_not_a_replay(toy, monkeypatch, caplog):
-    monkeypatch.setattr(wiring, "DEFAULT_ENDPOINT", f"tcp://127.0.0.1:{(port := free_port())}")
+    monkeypatch.setattr(zeromq, "DEFAULT_ENDPOINT", f"tcp://127.0.0.1:{(port := free_port())}")
     config, stop = Config.load(None, {}), threading.Event()
     with socket.create_server(("127.0.0.1", port)), ExitStack() as stack:
-        assert wiring.Wiring(config, toy, stack, live=False, stop=stop).sinks == []
+        assert open_sinks(Setup(config, toy, live=False, stop=stop), stack) == []
         assert [record.levelno for record in caplog.records] == [logging.WARNING]
         with pytest.raises(StreamsedError, match="in use"):
-            wiring.Wiring(config, toy, stack, live=True, stop=stop)
+            open_sinks(Setup(config, toy, live=True, stop=stop), stack)

@@ -12,6 +12,7 @@ from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from streamsed.events import Event
 from streamsed.sinks.clips import Clip, ClipFolder
+from streamsed.sinks.sink import Update
 from streamsed.sinks.tables import Table, TableFormat
 from streamsed.system.errors import StreamsedError
 
@@ -275,8 +276,8 @@ def test_the_tables_that_replay_writes_are_read_back(make, form):
     for stem, own in {"day 1/=a": events, "quiet": []}.items():
         with (folder / "out" / f"{stem}{form.suffix}").open("w", encoding="utf-8") as file:
             table = Table(file, form, recording=f"{stem}.wav")
-            table.observe(SimpleNamespace(sample_rate=8000), None, own)
-            table.finish()
+            table.send(Update(stem, events=own, heard=SimpleNamespace(sample_rate=8000)))
+            table.close()
     found = opened(folder / "out", audio=folder / "audio")
     assert found["day 1/=a.wav"].annotations == (Annotation(0.5, 2, '=big, "loud" dog'),)
     assert found["quiet.wav"].annotations == ()

@@ -13,8 +13,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from streamsed.config import MqttConfig
 from streamsed.events import Message, to_json, topic_of
-from streamsed.sinks.broker import Broker, claim_node
-from streamsed.sinks.home_assistant import OFFLINE, Device
+from streamsed.sinks.mqtt.broker import Broker, claim_node
+from streamsed.sinks.mqtt.home_assistant import OFFLINE, Device
+from streamsed.sinks.sink import Setup, Sink, Update
 from streamsed.system.text import printable
 
 LEVEL_EVERY_S = 5  # Home Assistant stores every change
@@ -23,19 +24,26 @@ CLOSE_S = 1.0
 log = logging.getLogger(__name__)
 
 
-class MqttSink:
+def open_sink(setup: Setup) -> Sink:
+    assert setup.config.mqtt is not None
+    labels = setup.config.labels_by_source(setup.model.info)
+    return MqttSink(setup.config.mqtt, lambda name: labels.get(name) or labels[None])
+
+
+class MqttSink(Sink):
     """Each source has a connection of its own, since a connection has only one last will."""
 
     def __init__(self, config: MqttConfig, labels_of: Callable[[str], Sequence[str]]) -> None:
         self._config, self._broker, self._labels_of = config, Broker(config), labels_of
         self._connections: dict[str, Connection] = {}
 
-    def send(self, message: Message) -> None:
-        source = message["source"]
+    def send(self, update: Update) -> None:
+        source = update.source
         if source not in self._connections:
             labels = self._labels_of(source)
             self._connections[source] = Connection(self._broker, self._config, source, labels)
-        self._connections[source].send(message)
+        for message in update.messages:
+            self._connections[source].send(message)
 
     def close(self) -> None:
         deadline = time.monotonic() + CLOSE_S

@@ -1,0 +1,1 @@
+"""Messages and Home Assistant's sensors over MQTT."""

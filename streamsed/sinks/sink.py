@@ -1,0 +1,71 @@
+"""What a sink is, and what it is given."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from streamsed.events import Event, Message
+
+if TYPE_CHECKING:  # `listen` prints through a sink, and needs none of these
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from streamsed.audio.samples import Floats, Samples
+    from streamsed.config import Config
+    from streamsed.detection.detector import Detector
+    from streamsed.model import ClassInfo, Model
+
+
+class Heard(NamedTuple):
+    """The audio that ends at `time`, and the steps that it completed. Either may be empty."""
+
+    audio: Samples
+    sample_rate: int
+    time: float
+    classes: tuple[ClassInfo, ...]  # the columns of `scores`
+    scores: Floats
+    score_times: NDArray[np.float64]
+    embedding: Floats
+    active: list[Event]
+
+    @classmethod
+    def of(cls, detector: Detector) -> Heard:
+        """In its last call."""
+        return cls(*(getattr(detector, name) for name in cls._fields))
+
+
+@dataclass(frozen=True)
+class Update:
+    """One source's news. `messages` are its `events` as they are published, or its status."""
+
+    source: str
+    messages: tuple[Message, ...] = ()
+    events: tuple[Event, ...] = ()
+    heard: Heard | None = None
+
+    @property
+    def status(self) -> Message | None:
+        return next((each for each in self.messages if each["type"] == "status"), None)
+
+
+class Sink:
+    """Gets each update that has messages. With `wants_audio`, it gets all, with what was heard."""
+
+    wants_audio = False
+
+    def send(self, update: Update) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Finishes what is under way."""
+
+
+class Setup(NamedTuple):
+    """What a sink is opened with. When `live`, it must never make detection wait."""
+
+    config: Config
+    model: Model
+    live: bool
+    stop: threading.Event
