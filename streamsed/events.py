@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MESSAGE_VERSION = 1
@@ -19,6 +20,8 @@ class Event:
     """A sound's start or end. Times are seconds into the stream; docs/messages.md has the rest."""
 
     id: int
+    # Random, so two detectors' events can be equal only without it.
+    key: str = field(default_factory=lambda: os.urandom(8).hex(), compare=False)
     label: str
     state: Literal["on", "off"]
     time: float

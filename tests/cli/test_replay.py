@@ -20,7 +20,7 @@ from tests.processes import (
 from tests.signals import RATE, burst, write, write_toy_model
 
 COMMON = {"v", "type", "source", "mode", "run", "seq", "time", "utc", "state", "level_dbfs"}
-ON = COMMON | {"id", "label", "decided", "score", "delay_us", "azimuth_deg"}
+ON = COMMON | {"id", "key", "label", "decided", "score", "delay_us", "azimuth_deg"}
 
 
 @pytest.fixture
@@ -54,6 +54,12 @@ def test_json_has_every_message_with_the_documented_fields(replay, yard):
     assert [len(each["active"]) for each in statuses] == [0, 0, 1, 2, 1, 0]
     assert statuses[2]["active"] == [pytest.approx(on, abs=2)]
     assert statuses[2]["level_dbfs"] == pytest.approx(-26, abs=0.5)
+
+
+def test_an_on_and_its_off_share_a_key_that_no_other_run_has(replay, yard):
+    first, second = (events_in(messages_of(replay(yard, "--json", "--jobs", n))) for n in (1, 2))
+    assert len({(each["run"], each["id"], each["key"]) for each in first + second}) == 4
+    assert len({each["key"] for each in first + second}) == 4
 
 
 def test_plain_output_is_one_line_for_each_start_and_end(replay, yard):

@@ -93,7 +93,8 @@ def test_any_split_gives_the_same_events_and_scores_also_after_reset(bundled, cu
     (whole, whole_scores), (parts, part_scores) = run([audio]), run(split(audio, cuts))
     assert whole and whole_scores.shape == (76, len(detector.labels))
     np.testing.assert_allclose(part_scores, whole_scores, atol=1e-3)
-    assert [e.fields() for e in parts] == [pytest.approx(e.fields(), abs=0.11) for e in whole]
+    for part, one in zip(parts, whole, strict=True):
+        assert part.fields() == pytest.approx(one.fields() | {"key": part.key}, abs=0.11)
     assert [(e.time, e.decided) for e in parts] == [(e.time, e.decided) for e in whole]
 
 
