@@ -40,7 +40,7 @@ def open_clips(folder: Path, options: DataOptions | None = None) -> Dataset:
         raise StreamsedError(f"{folder}: no class folders but {_NOT_A_CLASS}")
     if any(recording.timed for recording in recordings):
         logger.warning("the labels' times are not used: all of a recording counts as its class")
-    labels = tuple(sorted({label_of(recording) for recording in recordings}))
+    labels = tuple(sorted({recording.label for recording in recordings}))
     return replace(dataset, recordings=tuple(recordings), labels=labels)
 
 
@@ -58,17 +58,13 @@ def _with_one_label(recording: Recording) -> Recording:
     )
 
 
-def label_of(recording: Recording) -> str:
-    return recording.annotations[0].label
-
-
 def with_sources(dataset: Dataset, pattern: re.Pattern[str]) -> Dataset:
     """Also groups a class's files where `pattern` finds the same text in their names."""
     sets = DisjointSet(recording.group for recording in dataset.recordings)
     first_with: dict[tuple[str, str], str] = {}
     for recording in dataset.recordings:
         if found := pattern.search(PurePosixPath(recording.name).stem):
-            other = first_with.setdefault((label_of(recording), found[0]), recording.group)
+            other = first_with.setdefault((recording.label, found[0]), recording.group)
             sets.merge(other, recording.group)
     names = {group: name for tied in sets.subsets() for name in [min(tied)] for group in tied}
     return dataset.select(replace(r, group=names[r.group]) for r in dataset.recordings)
@@ -113,12 +109,12 @@ def load_clips(dataset: Dataset, settings: InputSettings) -> Clips:
         for window in read_windows(recording.path, settings)
     )
     table = np.fromiter(rows, row)
-    targets = np.array([dataset.labels.index(label_of(r)) for r in dataset.recordings])
+    targets = np.array([dataset.labels.index(r.label) for r in dataset.recordings])
     recordings = table["recording"].copy()
     return Clips(table["pcm"], table["share"].copy(), recordings, targets[recordings])
 
 
 def identity(*parts: Dataset) -> list[object]:
     """For a `fingerprint`: the release, and each part's audio and labels, but no paths."""
-    contents = [[(r.digest, label_of(r)) for r in part.recordings] for part in parts]
+    contents = [[(r.digest, r.label) for r in part.recordings] for part in parts]
     return [version("streamsed"), *contents]

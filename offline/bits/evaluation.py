@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offline.bits.classifier import DIGEST_LENGTH, Classifier
-from offline.bits.clips import Clips, label_of, load_clips
+from offline.bits.clips import Clips, load_clips
 from offline.data.dataset import Dataset
 from offline.training.tables import markdown_table
 from streamsed.system.errors import StreamsedError, suggestion
@@ -86,7 +86,7 @@ def evaluate_clips(classifier: Classifier, clips: Clips) -> Evaluation:
 def evaluate_classifier(classifier: Classifier, dataset: Dataset) -> Evaluation:
     """Warns of recordings that the classifier was trained or validated on."""
     info = classifier.info
-    if unknown := set(map(label_of, dataset.recordings)) - set(info.labels):
+    if unknown := {each.label for each in dataset.recordings} - set(info.labels):
         hint = suggestion(min(unknown), info.labels) or f"; it has {', '.join(info.labels)}"
         raise StreamsedError(f"{dataset.root}: the model has no class {min(unknown)!r}{hint}")
     seen = set(info.seen)

@@ -13,7 +13,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PositiveInt
 
 from offline.bits.classifier import Classifier
-from offline.bits.clips import identity, label_of, load_clips, split_off_test, with_sources
+from offline.bits.clips import identity, load_clips, split_off_test, with_sources
 from offline.bits.conditions import MP3_RATES, Condition, degraded
 from offline.bits.evaluation import evaluate_clips
 from offline.bits.recipe import Recipe
@@ -77,7 +77,7 @@ def plan_jobs(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[J
     if sweep.source_pattern:
         dataset = with_sources(dataset, sweep.source_pattern)
     dataset, test = split_off_test(dataset)
-    if untested := set(dataset.labels) - set(map(label_of, test.recordings)):
+    if untested := set(dataset.labels) - {each.label for each in test.recordings}:
         logger.warning(
             "the accuracy leaves out %s, with no test recording; a class needs several sources",
             ", ".join(map(repr, sorted(untested))),

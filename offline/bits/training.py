@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from offline.bits.classifier import DIGEST_LENGTH, ClassifierInfo
-from offline.bits.clips import Clips, identity, label_of, load_clips
+from offline.bits.clips import Clips, identity, load_clips
 from offline.bits.inputs import Pcm, encode, levelled, quantise
 from offline.bits.networks import Network, build_network
 from offline.bits.recipe import Recipe
@@ -93,7 +93,7 @@ def _check_classes(training: Dataset) -> None:
             f"{training.root}: a classifier needs two classes, and there is only "
             f"{training.labels[0]!r}; put each class's files in a folder of its own"
         )
-    if absent := set(training.labels) - set(map(label_of, training.recordings)):
+    if absent := set(training.labels) - {each.label for each in training.recordings}:
         raise StreamsedError(
             f"{training.root}: no recording of {min(absent)!r} is left to train on"
         )

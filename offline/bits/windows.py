@@ -9,8 +9,7 @@ import numpy as np
 
 from offline.bits.inputs import Pcm, quantise
 from offline.bits.settings import InputSettings
-from streamsed.audio.decoder import Decoder
-from streamsed.audio.resampler import Resampler
+from offline.data.audio import read_blocks
 from streamsed.audio.samples import Floats, Samples
 from streamsed.system.errors import StreamsedError
 
@@ -32,8 +31,10 @@ class Window:
 def read_windows(path: Path, settings: InputSettings) -> Iterator[Window]:
     """A short file is padded. A longer one's last window ends where the file does."""
     length = settings.window_length
-    previous, held = None, None
-    for block in _blocks(path, settings.sample_rate):
+    previous, held, warned = None, None, False
+    for block in read_blocks(path, settings.sample_rate):
+        if not warned and (warned := np.abs(block).max(initial=0) > _LOUDEST_OVERSHOOT):
+            logger.warning("%s: samples far past full scale are clipped to 16 bits", path)
         held = block if held is None else np.concatenate([held, block])
         while len(held) >= length:
             previous, held = held[:length], held[length:]
@@ -67,16 +68,3 @@ def _padded(pcm: Pcm, settings: InputSettings) -> Pcm:
     if settings.network == "cnn-lstm":
         return np.pad(pcm, (0, settings.window_length - len(pcm)))
     return np.resize(pcm, settings.window_length)
-
-
-def _blocks(path: Path, sample_rate: int) -> Iterator[Samples]:
-    with Decoder(path) as decoder:
-        resampler = Resampler(
-            from_rate=decoder.sample_rate, to_rate=sample_rate, channels=decoder.channels
-        )
-        warned = False
-        for block in decoder.blocks():
-            if not warned and (warned := np.abs(block).max() > _LOUDEST_OVERSHOOT):
-                logger.warning("%s: samples far past full scale are clipped to 16 bits", path)
-            yield resampler.process(block)
-        yield resampler.flush()

@@ -18,9 +18,9 @@ from scipy.io import loadmat
 from scipy.ndimage import binary_closing
 from scipy.signal import oaconvolve
 
+from offline.data.audio import read_mono
 from offline.data.scenes.clips import ON, Clip, prepare_clip
 from offline.training.cache import cache_path, fingerprint
-from streamsed.audio.decoder import load_audio
 from streamsed.audio.folders import find_audio
 from streamsed.audio.samples import Samples
 from streamsed.system.errors import StreamsedError
@@ -136,8 +136,7 @@ def _arrange(
     step = round(STEP_S * settings.sample_rate)
     ends, plays, clips = [0] * VOICES, [], []
     for path in paths:
-        audio = load_audio(path, settings.sample_rate)[0].mean(axis=1, keepdims=True)
-        if clip := prepare_clip(audio, None, step_length=step):
+        if clip := prepare_clip(read_mono(path, settings.sample_rate), None, step_length=step):
             clips += [(clip, labels.index(path.parent.name))] * settings.plays
     for index in rng.permutation(len(clips)):
         clip, label = clips[index]

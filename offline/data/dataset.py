@@ -32,7 +32,9 @@ class Recording:
         timed: False for a clip that has a label but no times: its annotation spans the clip,
             and the sound is somewhere inside.
         fold: The official fold in which it is tested, if the layout has folds.
-        subset: The part that the layout or `--validation` puts it in, if any.
+        subset: The part that the layout or `--validation` puts it in, if any: a `Subset`, or
+            one of a clip list's own splits.
+        kind: What a clip list says of how far its label can be trusted.
         context: TUT's acoustic scene, such as "home"; otherwise empty.
         digest: A hash of the file's bytes, for caches; empty without audio.
     """
@@ -44,13 +46,24 @@ class Recording:
     group: str
     timed: bool = True
     fold: int | None = None
-    subset: Subset | None = None
+    subset: str | None = None
+    kind: str = ""
     context: str = ""
     digest: str = ""
 
     @property
     def labels(self) -> frozenset[str]:
         return frozenset(annotation.label for annotation in self.annotations)
+
+    @property
+    def label(self) -> str:
+        """Of a clip of one sound; empty for negative audio."""
+        return self.annotations[0].label if self.annotations else ""
+
+    @property
+    def source(self) -> str:
+        """Its top folder, which in a clip list names the set that it comes from."""
+        return self.name.partition("/")[0]
 
     @property
     def path(self) -> Path:

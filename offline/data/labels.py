@@ -64,24 +64,22 @@ class LabelMap:
         if path is None:
             return cls()
         targets: dict[str, str] = {}
-        for row, cells in _pairs(path):
-            if len(cells) != 2 or not all(cells):
+        for row in _pairs(path):
+            if len(row.cells) != 2 or not all(row.cells):
                 raise row.error("expected two cells: a label, then its new name or 'background'")
-            source, target = (clean_label(cell, row.place) for cell in cells)
+            source, target = (clean_label(cell, row.place) for cell in row.cells)
             earlier = targets.setdefault(label_key(source), target)
             if label_key(earlier) != label_key(target):
                 raise row.error(f"{source!r} is already mapped to {earlier!r}")
         return cls(targets)
 
 
-def _pairs(path: Path) -> list[tuple[Row, tuple[str, ...]]]:
+def _pairs(path: Path) -> list[Row]:
     table = Table(path)
     for names in _MAP_HEADERS:
-        if found := table.find_header(names):
-            separator, header = found
-            columns = [header.keys.index(name) for name in names]
-            return [(row, tuple(row[c] for c in columns)) for row in table.below(header, separator)]
+        if table.find_header(names):
+            return list(table.columns(names))
     found = table.find(lambda row: len(row.cells) > 1)
     if found is None or path.suffix.lower() in (".json", ".toml", ".yaml", ".yml"):
         raise StreamsedError(f"{path}: a label map is a table with lines such as 'bark,dog'")
-    return [(row, row.cells) for row in table.rows(found[0])]
+    return list(table.rows(found[0]))

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -87,6 +87,19 @@ class Table:
     def find_header(self, names: Iterable[str]) -> tuple[str, Row] | None:
         wanted = set(names)
         return self.find(lambda row: wanted <= set(row.keys))
+
+    def columns(self, names: Sequence[str], *, optional: Sequence[str] = ()) -> Iterator[Row]:
+        """The rows under a header that has those `names`, with only their cells, in that order."""
+        if (found := self.find_header(map(column_key, names))) is None:
+            raise StreamsedError(f"{self.path}: no header with the columns {', '.join(names)}")
+        separator, header = found
+        places = [
+            *map(
+                {k: n for n, k in enumerate(header.keys)}.get, map(column_key, [*names, *optional])
+            )
+        ]
+        for row in self.below(header, separator):
+            yield Row(row.path, row.line, tuple(row[place] for place in places))
 
     def below(self, header: Row, separator: str) -> Iterator[Row]:
         """The rows under a header, less the copies of it that joining files leaves."""

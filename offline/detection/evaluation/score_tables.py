@@ -13,8 +13,7 @@ from offline.data.dataset import Recording
 from offline.data.labels import clean_label
 from offline.data.layouts.entries import FileIndex, counted, find_text_files
 from offline.data.tables import Row, Table
-from offline.detection.evaluation.systems import Detection, Output
-from streamsed.detection.tracker import Tracker
+from offline.detection.evaluation.systems import Output, tracked
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ModelInfo
 from streamsed.options import DetectionOptions
@@ -53,17 +52,7 @@ class ScoreTables:
         if short_s > 1 or (recording.audio and short_s < -1):
             message = "%s ends at %g s, but its audio or labels at %g s"
             logger.warning(message, table.path, times_s[-1], recording.duration_s)
-        tracker = Tracker(classes, step_s=float(np.median(np.diff(times_s))))
-        changes = tracker.process(scores.astype(np.float32)) + tracker.flush()
-        ons = {(change.column, change.onset): change.decided for change in changes if change.is_on}
-        detections = []
-        for change in changes:
-            if not change.is_on:
-                steps = [int(change.onset), int(change.offset), ons[change.column, change.onset]]
-                onset_s, offset_s, decided_s = times_s[steps].tolist()
-                label = classes[change.column].label
-                detections.append(Detection(onset_s, offset_s, decided_s, label))
-        return Output(scores, times_s, detections)
+        return Output(scores, times_s, tracked(scores, times_s, classes))
 
 
 def _find_tables(folder: Path, recordings: Sequence[Recording]) -> dict[str, Path]:

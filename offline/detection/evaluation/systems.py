@@ -1,6 +1,6 @@
-"""What is being scored and what it gives, and a model run as it is deployed."""
+"""The one way from audio to scores and events: for a model as it is deployed, or for a peer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Protocol
@@ -8,12 +8,20 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from offline.data.audio import SAMPLE_RATE
 from offline.data.dataset import Recording
 from streamsed.audio.decoder import Decoder
 from streamsed.detection.detector import Detector
+from streamsed.detection.tracker import Tracker
 from streamsed.model import ClassInfo, Model
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
+
+# A recording is read from its file. An array is (samples,) or (samples, channels) at SAMPLE_RATE.
+Audio = Recording | NDArray[np.floating]
+Columns = Sequence[int] | slice
+EVERY_COLUMN = slice(None)
+BLOCK_S = 10
 
 
 class Detection(NamedTuple):
@@ -36,8 +44,24 @@ class System(Protocol):
     name: str
     classes: tuple[ClassInfo, ...]
 
-    def run(self, recording: Recording, columns: Sequence[int]) -> Output:
+    def run(self, recording: Recording, columns: Sequence[int], /) -> Output:
         """The scores of those `columns` of `classes`, and the events of at least those."""
+
+
+def tracked(
+    scores: NDArray[np.floating], times_s: NDArray[np.float64], classes: Sequence[ClassInfo]
+) -> list[Detection]:
+    """The events that the tracker finds in (steps, classes), from a fresh state."""
+    tracker = Tracker(classes, step_s=float(np.median(np.diff(times_s))))
+    changes = tracker.process(scores.astype(np.float32, copy=False)) + tracker.flush()
+    decided = {(on.column, on.onset): on.decided for on in changes if on.is_on}
+    offs = [change for change in changes if not change.is_on]
+    steps = [(off.onset, off.offset, decided[off.column, off.onset]) for off in offs]
+    seconds = np.interp(steps, np.arange(len(times_s)), times_s).tolist()
+    return [
+        Detection(onset_s, offset_s, decided_s, classes[off.column].label)
+        for (onset_s, offset_s, decided_s), off in zip(seconds, offs, strict=True)
+    ]
 
 
 class DeployedModel:
@@ -48,27 +72,29 @@ class DeployedModel:
         self.name = str(model.path)
         self.classes = tuple(self._options.classes(model.info).values())
 
-    def run(self, recording: Recording, columns: Sequence[int]) -> Output:
-        options, events, scores, ends_s = self._options, [], [], []
-        with Decoder(recording.path) as decoder:
+    def run(self, audio: Audio, columns: Columns = EVERY_COLUMN) -> Output:
+        if not isinstance(audio, Recording):
+            audio, length = audio.reshape(len(audio), -1), BLOCK_S * SAMPLE_RATE
+            blocks = np.split(audio, range(length, len(audio), length))
+            return self._stream(blocks, SAMPLE_RATE, audio.shape[1], columns)
+        with Decoder(audio.path) as file:
             try:
-                if options.channels and max(options.channels) > decoder.channels:
-                    last = max(options.channels)
-                    raise StreamsedError(f"no channel {last}; it has {decoder.channels}")
-                detector = Detector(
-                    self._model,
-                    sample_rate=decoder.sample_rate,
-                    channels=options.channels or decoder.channels,
-                    labels=options.labels,
-                    threshold=options.threshold,
-                    hold=options.hold,
-                )
-                for block in chain(decoder.blocks(block_s=10), [None]):
-                    events += detector.flush() if block is None else detector.process(block)
-                    scores.append(detector.scores[:, columns])
-                    ends_s.append(detector.score_times[1:])
+                return self._stream(file.blocks(BLOCK_S), file.sample_rate, file.channels, columns)
             except StreamsedError as error:
-                raise StreamsedError(f"{recording.path}: {error}") from None
+                raise StreamsedError(f"{audio.path}: {error}") from None
+
+    def _stream(
+        self, blocks: Iterable[NDArray[np.floating]], rate: int, channels: int, columns: Columns
+    ) -> Output:
+        chosen = self._options.model_dump(exclude_defaults=True)
+        if (last := max(chosen.get("channels", [0]))) > channels:
+            raise StreamsedError(f"no channel {last}; it has {channels}")
+        detector = Detector(self._model, sample_rate=rate, **{"channels": channels} | chosen)
+        events, scores, ends_s = [], [], []
+        for block in chain((each.astype(np.float32, copy=False) for each in blocks), [None]):
+            events += detector.flush() if block is None else detector.process(block)
+            scores.append(detector.scores[:, columns])
+            ends_s.append(detector.score_times[1:])
         ons = {event.id: event for event in events if event.state == "on"}
         detections = [
             Detection(ons[event.id].time, event.time, ons[event.id].decided, event.label)

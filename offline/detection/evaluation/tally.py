@@ -64,7 +64,7 @@ class Tally:
         present = [label in recording.labels for label in self._labels]
         self._present.append(present)
         self._fired.append([len(own) > 0 for own in events])
-        self._peaks.append(scores.max(axis=0, initial=-np.inf))
+        self._peaks.append(scores.max(axis=0, initial=np.finfo(np.float32).min))
         if not recording.timed:
             self._false += np.where(present, 0, [len(own) for own in events])
             return

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from pydantic import PositiveInt
 
+from offline.data.audio import check_channels, read_blocks
 from offline.data.dataset import Dataset, Recording
 from offline.training.cache import cached_array, fingerprint
-from streamsed.audio.decoder import Decoder
-from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.mel import POWER_FLOOR
@@ -46,20 +46,10 @@ class AudioFrames:
         return self.settings.model_copy(update={"features": name, "tdoa_estimator": "frames"})
 
     def _compute(self, recording: Recording) -> Floats:
-        with Decoder(recording.path) as decoder:
-            if self.settings.needs_stereo and decoder.channels != 2:
-                raise StreamsedError(
-                    f"{recording.path}: {self.settings.features} needs two channels, "
-                    f"but the recording has {decoder.channels}"
-                )
-            front_end = FrontEnd(self.settings, channels=decoder.channels)
-            resampler = Resampler(
-                from_rate=decoder.sample_rate,
-                to_rate=self.settings.sample_rate,
-                channels=decoder.channels,
-            )
-            frames = [front_end.process(resampler.process(block)) for block in decoder.blocks(4)]
-        return np.concatenate([*frames, front_end.process(resampler.flush())])
+        blocks = read_blocks(recording.path, self.settings.sample_rate)
+        check_channels(recording.path, first := next(blocks), self.settings)
+        front_end = FrontEnd(self.settings, channels=first.shape[1])
+        return np.concatenate([front_end.process(block) for block in chain([first], blocks)])
 
 
 class StoredMel(Settings):

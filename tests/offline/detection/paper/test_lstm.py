@@ -162,7 +162,7 @@ def test_mono_data_for_stereo_features_is_named_and_the_old_model_stays(model, t
         noise = np.random.default_rng(number).normal(0, 0.1, 16_000)
         soundfile.write(folder / f"take {'wxyz'[number]}.wav", noise, 16_000)
     shutil.copy(model, tmp_path / "old.onnx")
-    with pytest.raises(StreamsedError, match=r"take .\.wav: mel2 needs two channels"):
+    with pytest.raises(StreamsedError, match=r"take .\.wav: the features mel2 need two channels"):
         train(tmp_path / "data", out=tmp_path / "old.onnx", config="paper")
     assert (tmp_path / "old.onnx").read_bytes() == model.read_bytes()
 
