@@ -91,5 +91,5 @@ class StreamedYamnet:
         )
         logits = np.load(kept).astype(np.float32)
         scores = expit(np.stack([logits[:, own].max(axis=1) for own in self._outputs], axis=1))
-        times_s = np.arange(len(scores) + 1) * self.step_s
+        times_s = np.arange(len(scores) + 1, dtype=np.float64) * self.step_s
         return Output(scores[:, columns], times_s, tracked(scores, times_s, self.classes))

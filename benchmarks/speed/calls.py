@@ -54,7 +54,7 @@ def paced(yamnet, folder):
 
 def paper(yamnet, folder):
     from offline.detection.export import export
-    from offline.detection.paper.network import StackedLstm
+    from offline.detection.network import ConvLstm
     from offline.detection.paper.settings import LstmSettings
     from offline.training.configs import find_config
 
@@ -62,7 +62,7 @@ def paper(yamnet, folder):
     classes = tuple(ClassInfo(label=str(number), threshold=0.99) for number in range(11))
     scale = np.ones(features.size)
     settings = LstmSettings.read(find_config("paper")).model_copy(update={"features": features})
-    network = StackedLstm(settings, classes=11, mean=scale, deviation=scale)
+    network = ConvLstm(11, settings.network, inputs=features.size, mean=scale, deviation=scale)
     export(network, ModelInfo(features=features, classes=classes), folder / "paper.onnx")
     detector = Detector(folder / "paper.onnx", sample_rate=PlainPaper.RATE, channels=2)
     hops = np.split(cycle(PlainPaper.RATE), 500)

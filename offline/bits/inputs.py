@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 
 from offline.bits.settings import FULL_SCALE, Input, InputSettings
+from offline.mfcc import cepstra, delta
 from streamsed.audio.samples import Floats
 from streamsed.features.mel import LogMel
 
 Pcm = NDArray[np.int16]
 
 MEL_BANDS, COEFFICIENTS = 40, 13
-_SLOPE = np.arange(-2, 3) / 10
 
 
 def quantise(samples: Floats) -> Pcm:
@@ -55,11 +55,9 @@ def mfcc(pcm: Pcm, settings: InputSettings) -> Floats:
     window = np.hamming(frame + 1)[:-1].astype(np.float32)
     spectra = fft.rfft(sliding_window_view(samples, frame, axis=1)[:, ::hop] * window, fft_length)
     log_mel = LogMel(sample_rate=settings.sample_rate, fft_length=fft_length, bands=MEL_BANDS)
-    energies = log_mel(np.abs(spectra) ** 2)
-    orders = [fft.dct(energies, norm="ortho")[..., :COEFFICIENTS]]
-    for _ in range(2):
-        orders.append(ndimage.correlate1d(orders[-1], _SLOPE, axis=1, mode="nearest"))
-    return np.concatenate(orders, axis=2)
+    static = cepstra(log_mel(np.abs(spectra) ** 2), slice(COEFFICIENTS))
+    slopes = delta(static, frames=5)
+    return np.concatenate([static, slopes, delta(slopes, frames=5)], axis=2)
 
 
 def encode(pcm: Pcm, settings: InputSettings) -> NDArray[np.uint8] | Floats:

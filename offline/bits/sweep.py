@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal, Self, get_args
@@ -23,7 +23,8 @@ from offline.data.dataset import Dataset
 from offline.data.splits import hold_out
 from offline.training.cache import fingerprint
 from offline.training.configs import config_kind, find_config
-from offline.training.jobs import Job, Result
+from offline.training.grid import Split, Trial, plan_grid
+from offline.training.jobs import Result
 from offline.training.tables import markdown_table, mean_and_spread
 from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
@@ -66,7 +67,7 @@ class Sweep(Settings):
         return self.checked(dict(self) | {key: value for key, value in values.items() if value})
 
 
-def plan_jobs(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[Job]:
+def plan_sweep(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[Trial]:
     """Seed by seed. A seed draws the validation recordings and the weights, never the test set.
 
     With `tuning`, the validation recordings are scored and the test recordings are never read.
@@ -82,37 +83,35 @@ def plan_jobs(sweep: Sweep, dataset: Dataset, *, tuning: bool = False) -> list[J
             "the accuracy leaves out %s, with no test recording; a class needs several sources",
             ", ".join(map(repr, sorted(untested))),
         )
-    jobs = []
-    for seed in range(sweep.seeds):
+
+    @cache
+    def split(seed: int) -> Split:
         training, validation = hold_out(dataset, seed=seed)
-        parts = training, validation, validation if tuning else test
-        data_key = fingerprint(identity(*parts))
-        for peak in dict.fromkeys(sweep.peaks or [base.inputs.peak]):
-            for name in dict.fromkeys(sweep.inputs):
-                recipe = base.changed(epochs=sweep.epochs, input=name, peak=peak)
-                key = fingerprint(recipe, data_key, seed, sweep.conditions)
-                work = partial(run_trial, recipe, *parts, seed=seed, conditions=sweep.conditions)
-                jobs.append(Job(key, work))
-    return jobs
+        return Split(training, validation, validation if tuning else test)
+
+    rows = {
+        f"{name} {peak}": base.changed(epochs=sweep.epochs, input=name, peak=peak)
+        for peak in sweep.peaks or [base.inputs.peak]
+        for name in sweep.inputs
+    }
+    return plan_grid(
+        partial(_run, sweep.conditions),
+        rows,
+        range(sweep.seeds),
+        splits=lambda _, seed: [split(seed)],
+        identity=lambda _, part: fingerprint(identity(part), sweep.conditions),
+    )
 
 
-def run_trial(
-    recipe: Recipe,
-    training: Dataset,
-    validation: Dataset,
-    test: Dataset,
-    *,
-    seed: int,
-    conditions: Sequence[Condition],
-) -> Result:
+def _run(conditions: Sequence[Condition], recipe: Recipe, split: Split, seed: int) -> Result:
     """Tests the exported file, so the figures are those of `bits classify`."""
     started_s = time.process_time()
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        history = train_classifier(training, validation, recipe, path, seed=seed)
+        history = train_classifier(split.training, split.validation, recipe, path, seed=seed)
         classifier = Classifier.load(path)
     training_s = time.process_time() - started_s
-    clips, results = load_clips(test, recipe.inputs), {}
+    clips, results = load_clips(split.scored, recipe.inputs), {}
     for condition in conditions:
         pcm = degraded(clips.pcm, condition, sample_rate=recipe.inputs.sample_rate)
         results[condition] = evaluate_clips(classifier, replace(clips, pcm=pcm)).as_json()

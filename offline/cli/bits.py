@@ -9,11 +9,10 @@ import typer
 
 from offline.bits.settings import FULL_SCALE, BitFormat, Input
 from offline.cli.data_options import with_data_options
-from offline.cli.grid_options import Jobs, Results, Scheduler
+from offline.cli.grid import Jobs, Results, Scheduler, Tuning, print_and_write, run_trials
 from offline.data.options import DataOptions
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
-from streamsed.system.files import atomic_path
 from streamsed.system.text import printable
 
 app = typer.Typer(help="Classifiers on the bits of a waveform.", rich_markup_mode=None)
@@ -120,28 +119,18 @@ def sweep(
     out: Results = None,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
-    tuning: Annotated[
-        bool, typer.Option("--tuning", help="Score on validation recordings, not the test ones.")
-    ] = False,
+    tuning: Tuning = False,
     data_options: DataOptions,
 ) -> None:
     """Compare inputs and peaks. Run it again to go on after an interruption."""
     from offline.bits.clips import open_clips
-    from offline.bits.sweep import Sweep, plan_jobs, sweep_table
-    from offline.cli.progress import counting
-    from offline.training.jobs import local_executor, run_jobs
-    from streamsed.running.executors import open_executor
+    from offline.bits.sweep import Sweep, plan_sweep, sweep_table
 
     settings = Sweep.find(config).changed(inputs=inputs, peaks=peaks, seeds=seeds, epochs=epochs)
-    work = plan_jobs(settings, open_clips(data, data_options), tuning=tuning)
+    trials = plan_sweep(settings, open_clips(data, data_options), tuning=tuning)
     out = out or Path("results", Path(config).stem)
-    workers = open_executor(jobs, scheduler) if scheduler else local_executor(jobs)
-    with workers as executor, counting("models", len(work)) as on_done:
-        table = sweep_table(run_jobs(work, out / "trials", executor=executor, on_done=on_done))
-    typer.echo(table, nl=False)
     name = ("peaks" if settings.peaks else "inputs") + ("-tuning.md" if tuning else ".md")
-    with atomic_path(out / name) as partial:
-        partial.write_text(table, encoding="utf-8")
+    print_and_write(sweep_table(run_trials(trials, out, jobs, scheduler)), out / name)
     typer.echo(f"Accuracy on windows, in percent. Wrote {out / name}", err=True)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from offline.cli.data_options import with_data_options
-from offline.cli.progress import epoch_bar, share_bar
+from offline.cli.progress import epoch_bar
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
@@ -23,6 +23,7 @@ from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.output import check_out
 from offline.training.tables import markdown_table
+from streamsed.cli.progress import progress_bar
 from streamsed.model import Model
 from streamsed.system.errors import StreamsedError
 from streamsed.system.text import printable
@@ -48,7 +49,7 @@ class Request:
 def _train_own(request: Request) -> None:
     settings, base = OwnSettings.read(request.config), Model.load(request.base)
     dataset = open_dataset(request.data, request.data_options)
-    with share_bar("learning") as on_progress:
+    with progress_bar(1) as show:
         results = learn(
             dataset,
             request.out,
@@ -56,7 +57,7 @@ def _train_own(request: Request) -> None:
             base=base,
             only_new=request.only_new,
             seed=request.seed,
-            on_progress=on_progress,
+            on_progress=lambda share: show(share, "learning"),
         )
     typer.echo(results_table(results))
     kept = "" if request.only_new else f" and the {len(base.info.classes)} of {base.path.name}"

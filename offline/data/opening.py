@@ -8,7 +8,8 @@ from offline.data.dataset import Dataset, Recording
 from offline.data.groups import with_groups
 from offline.data.labels import LabelMap, label_key, usual_spellings
 from offline.data.layouts.entries import Entry, FileIndex, counted
-from offline.data.layouts.recognition import read_any_table, read_layout
+from offline.data.layouts.folder import Folder
+from offline.data.layouts.recognition import read_layout, recognise
 from offline.data.options import DataOptions
 from streamsed.system.errors import StreamsedError
 
@@ -33,7 +34,7 @@ def open_dataset(
     options = options.model_copy(update=files)
 
     index = FileIndex(options.audio or folder)
-    layout, entries = read_layout(folder, index, options)
+    layout, entries = read_layout(Folder(folder, index, options))
     if options.validation is not None:
         entries = _with_validation(entries, options.validation, index, options)
     if not entries:
@@ -63,10 +64,11 @@ def _with_validation(
 ) -> list[Entry]:
     """Adds the recordings of a table or folder. One that is on both sides only validates."""
     if path.is_file():
-        _, held = read_any_table(path, index, options.label_column)
+        table = Folder(path.parent, index, options.model_copy(update={"table": path}))
+        held = recognise(table).read(table)
     else:
         plain = DataOptions(label_column=options.label_column, labels_from=options.labels_from)
-        _, held = read_layout(path, FileIndex(path), plain)
+        _, held = read_layout(Folder(path, FileIndex(path), plain))
         for entry in held:
             entry.name = f"{path.resolve().name}/{entry.name}"
     if not held:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from streamsed.system.errors import StreamsedError
+from streamsed.system.errors import StreamsedError, suggestion
 
 MAX_TABLE_BYTES = 200_000_000  # AudioSet's million strong labels take a quarter of this
 _SEPARATORS = "\t;,"  # commas last: they are also decimal marks
@@ -90,14 +90,14 @@ class Table:
 
     def columns(self, names: Sequence[str], *, optional: Sequence[str] = ()) -> Iterator[Row]:
         """The rows under a header that has those `names`, with only their cells, in that order."""
-        if (found := self.find_header(map(column_key, names))) is None:
+        wanted = [column_key(name) for name in (*names, *optional)]
+        if (found := self.find_header(wanted[:1])) is None:
             raise StreamsedError(f"{self.path}: no header with the columns {', '.join(names)}")
         separator, header = found
-        places = [
-            *map(
-                {k: n for n, k in enumerate(header.keys)}.get, map(column_key, [*names, *optional])
-            )
-        ]
+        places = [header.keys.index(key) if key in header.keys else None for key in wanted]
+        if None in places[: len(names)]:
+            name = names[places.index(None)]
+            raise header.error(f"no column is named {name!r}{suggestion(name, header.cells)}")
         for row in self.below(header, separator):
             yield Row(row.path, row.line, tuple(row[place] for place in places))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from offline.detection.graph import RUNTIME_DOMAIN, Graph
-from offline.detection.network import CONVS, FEATURE_OFFSET, FEATURE_SCALE, CausalConv, ConvLstm
+from offline.detection.network import CausalConv, ConvLstm
 from offline.detection.rounding import Heard, layer_inputs, rounded
 from streamsed.audio.samples import Floats
 
@@ -26,8 +26,11 @@ END = 2**62
 
 def integer_graph(network: ConvLstm, features: Floats) -> onnx.ModelProto:
     """`features` is (scenes, frames, bands) of typical audio, on which the scales are set."""
+    shape = network.shape
+    if len(shape.convs) < 2 or not shape.project or shape.layers > 1 or network.mean.ndim:
+        raise ValueError("8 bits need convolutions, a projection, one LSTM layer and one mean")
     *heard, projected, remembered = layer_inputs(network, features)
-    steps = [FEATURE_STEP / FEATURE_SCALE, *(each.top / 255 for each in heard[1:])]
+    steps = [FEATURE_STEP / float(network.deviation), *(each.top / 255 for each in heard[1:])]
     graph, (first, *others) = Graph(), network.state_sizes[:-2]
     memory = network.lstm.hidden_size + 2
     size = first + sum(others) + 2 * memory
@@ -37,7 +40,7 @@ def integer_graph(network: ConvLstm, features: Floats) -> onnx.ModelProto:
     sizes = [first, *others, 2 * memory]
     _, *pasts, _ = graph.several("Split", codes, sizes, outputs=[""] * len(sizes), axis=1)
     pasts.insert(0, graph("Slice", "state", [0], [first], [1]))
-    x = graph("Unsqueeze", graph("Add", "features", float(FEATURE_OFFSET)), [3])
+    x = graph("Unsqueeze", graph("Add", "features", -float(network.mean)), [3])
     for index, layer in enumerate(network.convs):
         assert isinstance(layer, CausalConv)
         channels, frames, bands = layer.past_shape
@@ -94,7 +97,9 @@ def _project(graph: Graph, x: str, network: ConvLstm, heard: Heard, top: float) 
     linear, norm = network.project[0], network.project[1]
     assert isinstance(linear, nn.Linear) and isinstance(norm, nn.LayerNorm)
     weights, scales = rounded(_array(linear.weight), heard.moments)
-    by_band = weights.reshape(len(weights), CONVS[-1].channels, -1).T.reshape(-1, len(weights))
+    by_band = weights.reshape(len(weights), network.shape.convs[-1].channels, -1).T.reshape(
+        -1, len(weights)
+    )
     x = graph(
         "MatMulIntegerToFloat",
         *(graph("Reshape", x, [0, 0, len(by_band)]), by_band, heard.top / 255, scales),

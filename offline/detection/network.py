@@ -1,29 +1,10 @@
-"""The bundled model's network: causal convolutions and an LSTM over log-mel frames."""
-
-from typing import NamedTuple
+"""A detector's network: causal convolutions and an LSTM, with the normalisation inside."""
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-FEATURE_OFFSET, FEATURE_SCALE = 8, 4  # bring the log energies of real sound near ±1
-
-
-class ConvShape(NamedTuple):
-    channels: int
-    time_stride: int = 1
-    band_stride: int = 1
-    dilation: int = 1
-
-
-CONVS = (
-    ConvShape(24, band_stride=2),
-    ConvShape(48, time_stride=2, band_stride=2),
-    ConvShape(48),
-    ConvShape(80, band_stride=2),
-    ConvShape(80, dilation=2),
-    ConvShape(128, band_stride=2, dilation=4),
-    ConvShape(128, dilation=4),
-)
+from offline.detection.shape import BUNDLED_SHAPE, ConvShape, Shape
 
 
 class CausalConv(nn.Module):
@@ -55,36 +36,56 @@ class CausalConv(nn.Module):
 
 
 class ConvLstm(nn.Module):
-    """One step for every two frames. The state is each convolution's past, then the LSTM's."""
+    """The state is each convolution's past, then the LSTM's.
 
-    frames_per_step = 2
+    The defaults are the bundled model's, and bring the log energies of real sound near ±1.
+    """
 
-    def __init__(self, classes: int, *, mel_bands: int = 64, width: int = 256) -> None:
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self,
+        classes: int,
+        shape: Shape = BUNDLED_SHAPE,
+        *,
+        inputs: int = 64,
+        mean: ArrayLike = -8,
+        deviation: ArrayLike = 4,
+    ) -> None:
         super().__init__()
-        convs, channels, bands = [], 1, mel_bands
-        for shape in CONVS:
-            convs.append(CausalConv(channels, bands, shape))
-            channels, bands = shape.channels, -(-bands // shape.band_stride)
-        self.convs = nn.ModuleList(convs)
-        self.project = nn.Sequential(
-            nn.Linear(channels * bands, width), nn.LayerNorm(width), nn.ReLU()
-        )
-        self.lstm = nn.LSTM(width, width, batch_first=True)
-        self.head = nn.Linear(2 * width, classes)
-        self.state_sizes = [conv.state_size for conv in convs] + [width, width]
+        self.shape, self.frames_per_step = shape, shape.frames_per_step
+        for name, value in {"mean": mean, "deviation": deviation}.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+        convs, channels, bands = [], 1, inputs
+        for conv in shape.convs:
+            convs.append(CausalConv(channels, bands, conv))
+            channels, bands = conv.channels, -(-bands // conv.band_stride)
+        self.convs, self.project = nn.ModuleList(convs), nn.Sequential()
+        size, units = channels * bands, shape.units
+        if shape.project:
+            self.project.extend([nn.Linear(size, units), nn.LayerNorm(units), nn.ReLU()])
+        self.dropout = nn.Dropout(shape.dropout)
+        self.lstm = nn.LSTM(units if shape.project else size, units, shape.layers, batch_first=True)
+        self.head = nn.Linear(units * (1 + shape.project), classes)
+        self.state_sizes = [conv.state_size for conv in convs] + [shape.layers * units] * 2
         self.state_size = sum(self.state_sizes)
 
+    def initial_state(self, batch: int) -> Tensor:
+        return self.mean.new_zeros(batch, self.state_size)
+
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(batch, frames, bands) and (batch, state_size) -> logits, embedding, the next state."""
+        """(batch, frames, inputs) and (batch, state_size) -> logits, embedding, the next state."""
         *pasts, hidden, cell = torch.split(state, self.state_sizes, dim=1)
-        x = (features.unsqueeze(1) + FEATURE_OFFSET) / FEATURE_SCALE
+        x = ((features - self.mean) / self.deviation).unsqueeze(1)
         for index, conv in enumerate(self.convs):
             x, pasts[index] = conv(x, pasts[index])
-        x = self.project(x.transpose(1, 2).flatten(2))
+        x = self.project(self.dropout(x.transpose(1, 2).flatten(2))).float()
         with torch.autocast(x.device.type, enabled=False):
-            x = x.float()
-            memory = (hidden.unsqueeze(0).contiguous(), cell.unsqueeze(0).contiguous())
-            y, (hidden, cell) = self.lstm(x, memory)
-        embedding = torch.cat([x, y], dim=2)
-        state = torch.cat([*pasts, hidden.squeeze(0), cell.squeeze(0)], dim=1)
-        return self.head(embedding), embedding, state
+            y, memory = self.lstm(x, (self._by_layer(hidden), self._by_layer(cell)))
+        embedding = torch.cat([x, y], dim=2) if self.shape.project else y
+        state = torch.cat([*pasts, *(part.transpose(0, 1).flatten(1) for part in memory)], dim=1)
+        return self.head(self.dropout(embedding)), embedding, state
+
+    def _by_layer(self, flat: Tensor) -> Tensor:
+        return flat.reshape(-1, self.shape.layers, self.shape.units).transpose(0, 1).contiguous()

@@ -43,8 +43,7 @@ def layer_inputs(network: ConvLstm, features: Floats) -> list[Heard]:
 
     layers = [each for each in network.modules() if isinstance(each, nn.Conv2d)]
     hooks = [each.register_forward_pre_hook(note_layer) for each in (*layers, network.project)]
-    state = torch.zeros(len(features), network.state_size)
-    embedding = network.eval()(torch.from_numpy(features), state)[1]
+    embedding = network.eval()(torch.from_numpy(features), network.initial_state(len(features)))[1]
     for hook in hooks:
         hook.remove()
     for half in embedding.chunk(2, dim=2):

@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future, as_completed
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def run_jobs(
     folder: Path,
     *,
     executor: Executor,
-    on_done: Callable[[], None] = lambda: None,
+    on_done: Callable[[int], None] = lambda count: None,
 ) -> list[Result]:
     """The jobs' results in order, each kept as `folder/<key>.json` the moment that it is known.
 
@@ -42,18 +43,19 @@ def run_jobs(
     """
     folder.mkdir(parents=True, exist_ok=True)
     running: dict[Future[Result], Path] = {}
+    done = count(1)
 
     def store(future: Future[Result]) -> None:
         text = json.dumps(future.result())
         with atomic_path(running.pop(future)) as unfinished:
             unfinished.write_text(text, encoding="utf-8")
-        on_done()
+        on_done(next(done))
 
     paths = [folder / f"{job.key}.json" for job in jobs]
     try:
         for job, path in zip(jobs, paths, strict=True):
             if path.exists() or path in running.values():
-                on_done()
+                on_done(next(done))
                 continue
             future = executor.submit(job.work)
             running[future] = path
@@ -67,10 +69,10 @@ def run_jobs(
     return [json.loads(path.read_text(encoding="utf-8")) for path in paths]
 
 
-def local_executor(workers: int) -> AbstractContextManager[Executor]:
-    """This process for one worker; for more, a pool of processes that share the cores."""
+def open_workers(workers: int, scheduler: str | None = None) -> AbstractContextManager[Executor]:
+    """This process for one worker; for more, a pool of processes that share the cores; or Dask."""
     threads = max(1, core_count() // workers)
-    return open_executor(workers, initializer=partial(_limit_threads, threads))
+    return open_executor(workers, scheduler, initializer=partial(_limit_threads, threads))
 
 
 def _limit_threads(threads: int) -> None:

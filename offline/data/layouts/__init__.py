@@ -1,1 +1,1 @@
-"""One reader for each way of laying out recordings and labels. Each gives a list of entries."""
+"""Ways of laying out recordings and labels. Each is a `Layout`, listed in `recognition.py`."""

@@ -10,7 +10,7 @@ from offline.data.dataset import Subset
 from offline.data.label_files import LabelFile, Mark, NotALabelFileError
 from offline.data.labels import clean_label, is_background, label_key
 from offline.data.layouts.entries import Entry, FileIndex, recording_stem
-from offline.data.layouts.side_files import Survey
+from offline.data.layouts.folder import Folder, Layout, Survey
 from offline.data.subsets import SUBSETS
 from offline.data.tables import Table
 from streamsed.system.errors import StreamsedError
@@ -21,7 +21,7 @@ _NOT_CLASSES = {"audio", "clips", "data", "recordings", "wav", "wavs"}
 _SUBSET_LISTS: dict[str, Subset] = {"validation_list.txt": "validation", "testing_list.txt": "test"}
 
 
-def class_of_each(index: FileIndex) -> dict[Path, tuple[str, Subset | None]]:
+def _class_of_each(index: FileIndex) -> dict[Path, tuple[str, Subset | None]]:
     """The label of each clip in a class folder, and its subset in `train/dog/`, `test/dog/`."""
     folders = {path: index.name(path).split("/")[:-1] for path in index.paths}
     tops = {names[0].lower() for names in folders.values() if names and not is_background(names[0])}
@@ -36,7 +36,7 @@ def class_of_each(index: FileIndex) -> dict[Path, tuple[str, Subset | None]]:
     return classes
 
 
-def refuse_wrapped(index: FileIndex) -> None:
+def _refuse_wrapped(index: FileIndex) -> None:
     """An unpacked archive often has one folder around its class folders."""
     paths = [index.name(path).split("/") for path in index.paths]
     tops = {names[0] for names in paths}
@@ -53,13 +53,20 @@ def _label(folder_name: str, place: Path) -> str:
     return clean_label(folder_name if "\ufffd" in decoded else decoded, place)
 
 
-def folders_name_classes(found: Survey, index: FileIndex, label_column: str | None) -> bool:
+def _matches(folder: Folder) -> bool:
+    if folder.options.labels_from is None and _folders_name_classes(folder):
+        _refuse_wrapped(folder.index)
+        return True
+    return folder.options.labels_from == "folders"
+
+
+def _folders_name_classes(folder: Folder) -> bool:
     """Tells `dog/a.wav` with the times of its bark from `site1/a.wav` with all its labels."""
-    classes = class_of_each(index)
+    found, index, classes = folder.survey, folder.index, _class_of_each(folder.index)
     if not classes or any(audio not in classes for audio in found.beside):
         return False
     files = {
-        path: _marks(path, label_column)
+        path: _marks(folder, path)
         for audio, paths in found.beside.items()
         for path in paths
         if not is_background(classes[audio][0])
@@ -88,22 +95,22 @@ def folders_name_classes(found: Survey, index: FileIndex, label_column: str | No
     return False
 
 
-def _marks(path: Path, label_column: str | None) -> list[Mark]:
+def _marks(folder: Folder, path: Path) -> list[Mark]:
     """A clip's timed marks. Other text of its name, such as a licence, has none."""
     try:
-        marks = LabelFile(path, label_column=label_column).marks(need_labels=False)
+        marks = folder.label_file(path).marks(need_labels=False)
     except NotALabelFileError:
         return []
     return [mark for mark in marks if mark.times_s]
 
 
-def read_class_folders(found: Survey, index: FileIndex, label_column: str | None) -> list[Entry]:
-    classes = class_of_each(index)
+def _read(folder: Folder) -> list[Entry]:
+    found, index, classes = folder.survey, folder.index, _class_of_each(folder.index)
     label_files = _left_behind(found, list(classes)) | found.beside
     entries = []
     for audio, (label, subset) in classes.items():
         paths = [] if is_background(label) else label_files.get(audio, [])
-        marks = [mark for path in paths for mark in _marks(path, label_column)]
+        marks = [mark for path in paths for mark in _marks(folder, path)]
         is_negative = bool(paths) and all(Table(path).is_blank for path in paths)
         is_negative |= bool(marks) and all(_says_background(mark) for mark in marks)
         marks = [mark for mark in marks if not _says_background(mark)]
@@ -146,3 +153,6 @@ def _apply_subset_lists(entries: list[Entry], folder: Path) -> None:
     elif subsets:
         for entry in entries:
             entry.subset = subsets.get(entry.name, "train")
+
+
+CLASS_FOLDERS = Layout("class folders", _matches, _read)

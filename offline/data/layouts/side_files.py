@@ -1,91 +1,36 @@
 """Recordings that each have a label file of their own name, and tables of many recordings."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from offline.data.label_files import LabelFile, NotALabelFileError
-from offline.data.layouts.entries import (
-    Entry,
-    FileIndex,
-    is_raven_table,
-    recording_stem,
-)
+from offline.data.label_files import LabelFile
+from offline.data.layouts.entries import Entry, FileIndex, is_raven_table, recording_stem
+from offline.data.layouts.folder import Folder, Layout
 from streamsed.system.errors import StreamsedError
 
-_LABEL_FOLDERS = ("annotations", "labels", "meta", "metadata")
 
-
-@dataclass
-class Survey:
-    """A folder's text files, sorted by what they are."""
-
-    beside: dict[Path, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    orphans: list[Path] = field(default_factory=list)  # of one recording, which is not there
-    tables: list[Path] = field(default_factory=list)
-    unread: list[StreamsedError] = field(default_factory=list)  # why the others are neither
-
-
-def survey(
-    text_files: Iterable[Path], folder: Path, index: FileIndex, label_column: str | None
-) -> Survey:
-    found = Survey()
-    for path in text_files:
-        audio = _recording_of(path, folder, index)
-        if audio is not None:
-            found.beside[audio].append(path)
-            continue
-        try:
-            label_file = LabelFile(path, label_column=label_column)
-        except StreamsedError as error:
-            if not isinstance(error, NotALabelFileError) and path.suffix.lower() != ".txt":
-                raise
-            found.unread.append(error)
-            continue
-        if any(Path(name).stem != recording_stem(path) for name in label_file.filenames()):
-            found.tables.append(path)
-            continue
-        try:
-            label_file.check_label_column()
-            found.orphans.append(path)
-        except StreamsedError as error:  # such as a table of scores
-            found.unread.append(error)
-    return found
-
-
-def _recording_of(label_file: Path, folder: Path, index: FileIndex) -> Path | None:
-    folders = label_file.parent.relative_to(folder).parts
-    folders = tuple(name for name in folders if name.lower() not in _LABEL_FOLDERS)
-    # The ending keeps a dot in the stem from being taken for one.
-    name = f"{recording_stem(label_file)}.wav"
-    audio = index.find((label_file.parent.relative_to(folder) / name).as_posix(), str(label_file))
-    audio = audio or index.find("/".join([*folders, name]), str(label_file))
-    # `results/a.txt` is some run's output, and not the truth about `a.wav`.
-    return audio if audio and index.name(audio).count("/") >= len(folders) else None
-
-
-def read_side_files(found: Survey, index: FileIndex, label_column: str | None) -> list[Entry]:
+def _read_side_files(folder: Folder) -> list[Entry]:
+    found, index = folder.survey, folder.index
     if len(index.paths) == 1 and len(found.orphans) == 1 and not found.beside:
-        return read_table(found.orphans[0], index, label_column)
+        return _read_table(folder, found.orphans[0])
     entries: dict[str, Entry] = {}
     for audio, paths in found.beside.items():
         if len(paths) > 1 and not all(map(is_raven_table, paths)):
             raise StreamsedError(f"{paths[0]} and {paths[1]} both label {audio.name}; keep one")
         own = Entry(name=index.name(audio), audio=audio, place=str(paths[0]))
         for path in paths:
-            _add(entries, LabelFile(path, label_column=label_column), index, own)
+            _add(entries, folder.label_file(path), index, own)
     for path in found.orphans:
         name = Path(path.parent.name, recording_stem(path)).as_posix()
         own = Entry(name=name, audio=None, place=str(path))
-        _add(entries, LabelFile(path, label_column=label_column), index, own)
+        _add(entries, folder.label_file(path), index, own)
     return list(entries.values())
 
 
-def read_table(path: Path, index: FileIndex, label_column: str | None) -> list[Entry]:
+def _read_table(folder: Folder, path: Path | None = None) -> list[Entry]:
     """A table of many recordings, or of the one that has its name or is alone in the folder."""
-    label_file = LabelFile(path, label_column=label_column)
-    own = None
+    path = path or folder.table
+    assert path is not None
+    label_file, index, own = folder.label_file(path), folder.index, None
     if not label_file.lists_files:
         name = index.name(index.paths[0]) if len(index.paths) == 1 else recording_stem(path)
         own = index.entry(name, str(path))
@@ -126,3 +71,9 @@ def _refuse_namesakes(listed: dict[str, Entry]) -> None:
         other = first.setdefault(entry.name, written)
         if Path(other).parent != Path(written).parent:
             raise StreamsedError(f"{entry.place}: {other!r} and {written!r} both fit {entry.audio}")
+
+
+TABLE = Layout("table", lambda folder: folder.table is not None, _read_table)
+LABEL_FILES = Layout(
+    "label files", lambda each: bool(each.survey.beside or each.survey.orphans), _read_side_files
+)

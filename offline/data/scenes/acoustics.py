@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft
+from scipy import fft, signal
 
 from streamsed.audio.samples import Floats, Samples
 
@@ -56,18 +56,9 @@ def microphone_response(rng: np.random.Generator, sample_rate: int) -> Samples:
 
 def filtered(audio: Samples, responses: Sequence[Samples]) -> Samples:
     """The audio through each response in turn, cut to its own length."""
-    if not responses:
-        return audio
-    # Overlap-add: many short FFTs run side by side, and one long FFT does not.
-    block = 1 << sum(len(response) - 1 for response in responses).bit_length()
-    padded = np.pad(audio.T, ((0, 0), (0, -len(audio) % block)))
-    spectra = fft.rfft(padded.reshape(len(padded), -1, block), 2 * block)
     for response in responses:
-        spectra *= fft.rfft(response.T, 2 * block)[:, None]
-    pieces = fft.irfft(spectra)
-    pieces[:, 1:, :block] += pieces[:, :-1, block:]
-    result: Samples = pieces[..., :block].reshape(len(padded), -1).T[: len(audio)]
-    return result
+        audio = signal.oaconvolve(audio, response, axes=0)[: len(audio)]
+    return audio
 
 
 def distort(rng: np.random.Generator, audio: Samples) -> Samples:

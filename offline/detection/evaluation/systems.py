@@ -89,7 +89,8 @@ class DeployedModel:
         chosen = self._options.model_dump(exclude_defaults=True)
         if (last := max(chosen.get("channels", [0]))) > channels:
             raise StreamsedError(f"no channel {last}; it has {channels}")
-        detector = Detector(self._model, sample_rate=rate, **{"channels": channels} | chosen)
+        chosen.setdefault("channels", channels)
+        detector = Detector(self._model, sample_rate=rate, **chosen)
         events, scores, ends_s = [], [], []
         for block in chain((each.astype(np.float32, copy=False) for each in blocks), [None]):
             events += detector.flush() if block is None else detector.process(block)

@@ -1,10 +1,8 @@
 """One job for each row, context, fold and seed, and their counts pooled over the folds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,30 +14,15 @@ from offline.data.splits import cross_validation, hold_out
 from offline.detection.experiment.settings import Experiment, System
 from offline.detection.metrics.segments import SegmentCounts
 from offline.detection.paper.gmm import train_gmm
-from offline.detection.paper.inputs import AudioFrames, Frames, StoredFrames, dataset_key
+from offline.detection.paper.inputs import AudioFrames, Frames, StoredFrames, StoredMel, dataset_key
 from offline.detection.paper.lstm import count_lstm, train_lstm
 from offline.detection.paper.scoring import best_threshold, check_split, count_at_thresholds
 from offline.detection.paper.settings import GmmSettings, LstmSettings
-from offline.training.cache import fingerprint
-from offline.training.jobs import Job, Result
+from offline.training.grid import Split, Trial, plan_grid
+from offline.training.jobs import Result
 
 CONFIGURED, ALSO_STREAMED = "configured", "also streamed"
 CHOSEN = "chosen per fold"
-
-
-class Split(NamedTuple):
-    training: Dataset
-    validation: Dataset
-    scored: Dataset
-
-
-@dataclass(frozen=True)
-class Trial:
-    row: str
-    context: str
-    fold: int
-    seed: int
-    job: Job
 
 
 # Scoring, then row, then context: each seed's counts.
@@ -68,27 +51,27 @@ def plan_trials(
             # The draw has a seed of its own, so all rows and seeds validate on the same recordings.
             training, validation = hold_out(rest, fraction=experiment.validation_fraction)
             check_split(training, validation)
-            held_out.append(
-                (context, fold, Split(training, validation, validation if tuning else test))
-            )
-            whole.append((context, fold, Split(rest, validation, test)))
+            scored = validation if tuning else test
+            held_out.append(Split(training, validation, scored, context, fold))
+            whole.append(Split(rest, validation, test, context, fold))
 
-    seeds = experiment.seeds[:1] if tuning and experiment.choose_per_fold else experiment.seeds
-    trials = []
-    for row, system in systems.items():
-        frames: Frames = AudioFrames(system.features)
-        if experiment.stored_mel:
-            frames = StoredFrames(dataset.root, experiment.stored_mel, system.features.mel_bands)
-        needs_validation = tuning or isinstance(system, GmmSettings) or system.makes_choices
-        splits = held_out if needs_validation else whole
-        data_keys = [[dataset_key(part, frames) for part in split] for *_, split in splits]
-        for seed in seeds:
-            for (context, fold, split), keys in zip(splits, data_keys, strict=True):
-                work = partial(_run, system, split, frames, seed)
-                trials.append(
-                    Trial(row, context, fold, seed, Job(fingerprint(system, keys, seed), work))
-                )
-    return trials
+    def splits(system: System, seed: int) -> list[Split]:
+        chooses = tuning or isinstance(system, GmmSettings) or system.makes_choices
+        return held_out if chooses else whole
+
+    frames = partial(_frames, dataset.root, experiment.stored_mel)
+    return plan_grid(
+        partial(_run, frames),
+        systems,
+        experiment.seeds[:1] if tuning and experiment.choose_per_fold else experiment.seeds,
+        splits=splits,
+        identity=lambda system, part: dataset_key(part, frames(system)),
+    )
+
+
+def _frames(root: Path, stored: StoredMel | None, system: System) -> Frames:
+    features = system.features
+    return StoredFrames(root, stored, features.mel_bands) if stored else AudioFrames(features)
 
 
 def keep_chosen(
@@ -103,7 +86,7 @@ def keep_chosen(
         rate = _counts(result, CONFIGURED).error_rate
         rates.setdefault((trial.context, trial.fold), {})[trial.row] = rate
     best = {place: min(rows, key=rows.__getitem__) for place, rows in rates.items()}
-    kept = [replace(t, row=CHOSEN) for t in trials if t.row == best[t.context, t.fold]]
+    kept = [t._replace(row=CHOSEN) for t in trials if t.row == best[t.context, t.fold]]
     return sorted(kept, key=lambda trial: trial.seed)
 
 
@@ -121,10 +104,10 @@ def pool_folds(trials: Sequence[Trial], results: Sequence[Result]) -> Pooled:
     return pooled
 
 
-def _run(system: System, split: Split, frames: Frames, seed: int) -> Result:
+def _run(frames: Callable[[System], Frames], system: System, split: Split, seed: int) -> Result:
     if isinstance(system, GmmSettings):
-        return _run_gmm(system, split, frames, seed)
-    return _run_lstm(system, split, frames, seed)
+        return _run_gmm(system, split, frames(system), seed)
+    return _run_lstm(system, split, frames(system), seed)
 
 
 def _run_lstm(system: LstmSettings, split: Split, frames: Frames, seed: int) -> Result:

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass
 
-import librosa
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from sklearn.exceptions import ConvergenceWarning
@@ -13,6 +12,7 @@ from offline.data.dataset import Dataset
 from offline.detection.metrics.segments import event_roll
 from offline.detection.paper.inputs import Frames
 from offline.detection.paper.settings import GmmSettings
+from offline.mfcc import cepstra, delta
 from streamsed.audio.samples import Floats
 
 COEFFICIENTS = 20
@@ -20,9 +20,8 @@ COEFFICIENTS = 20
 
 def mfcc_with_deltas(log_mel: Floats) -> Floats:
     """(frames, bands) -> (frames, 60): coefficients 1 to 20, their deltas and accelerations."""
-    static = librosa.feature.mfcc(S=log_mel.T, n_mfcc=COEFFICIENTS + 1)[1:]
-    deltas = [librosa.feature.delta(static, order=order, mode="nearest") for order in (1, 2)]
-    return np.vstack([static, *deltas]).T
+    static = cepstra(log_mel, slice(1, COEFFICIENTS + 1))
+    return np.hstack([static, *(delta(static, frames=9, order=order) for order in (1, 2))])
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from offline.data.dataset import Dataset
 from offline.detection.export import export
 from offline.detection.metrics.segments import SegmentCounts
+from offline.detection.network import ConvLstm
 from offline.detection.paper.inputs import Frames, dataset_key
-from offline.detection.paper.network import StackedLstm
 from offline.detection.paper.scoring import (
     best_threshold,
     check_split,
@@ -35,7 +35,7 @@ from streamsed.model import ClassInfo, ModelInfo
 class TrainedLstm:
     """`validation` has the counts of the epoch that was kept, at the threshold that was chosen."""
 
-    network: StackedLstm
+    network: ConvLstm
     settings: LstmSettings
     labels: tuple[str, ...]
     threshold: float
@@ -59,7 +59,7 @@ class TrainedLstm:
 
 
 def count_lstm(
-    network: StackedLstm, dataset: Dataset, frames: Frames, settings: LstmSettings
+    network: ConvLstm, dataset: Dataset, frames: Frames, settings: LstmSettings
 ) -> dict[float, SegmentCounts]:
     """The counts at each of the settings' thresholds, scored in the settings' way."""
     scorer = partial(streamed_scores, network)
@@ -88,9 +88,10 @@ def train_lstm(
     checkpoint = checkpoint_path(settings, keys, seed)
     with closing(Sequences(training, frames, settings)) as sequences:
         torch.manual_seed(seed)
-        network = StackedLstm(
-            settings,
-            classes=len(training.labels),
+        network = ConvLstm(
+            len(training.labels),
+            settings.network,
+            inputs=settings.features.size,
             mean=sequences.mean,
             deviation=sequences.deviation,
         )

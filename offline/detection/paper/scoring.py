@@ -7,8 +7,8 @@ import torch
 
 from offline.data.dataset import Dataset
 from offline.detection.metrics.segments import SegmentCounts, count_segments, event_roll, step_roll
+from offline.detection.network import ConvLstm
 from offline.detection.paper.inputs import Frames
-from offline.detection.paper.network import StackedLstm
 from streamsed.audio.samples import Floats
 from streamsed.system.errors import StreamsedError
 
@@ -17,7 +17,7 @@ _PIECE_STEPS = 4096
 
 
 @torch.no_grad()
-def streamed_scores(network: StackedLstm, features: Floats) -> Floats:
+def streamed_scores(network: ConvLstm, features: Floats) -> Floats:
     """As deployed: the state is carried from the first frame to the last."""
     whole = len(features) - len(features) % network.frames_per_step
     piece = _PIECE_STEPS * network.frames_per_step
@@ -31,7 +31,7 @@ def streamed_scores(network: StackedLstm, features: Floats) -> Floats:
 
 
 @torch.no_grad()
-def windowed_scores(network: StackedLstm, features: Floats, *, frames: int) -> Floats:
+def windowed_scores(network: ConvLstm, features: Floats, *, frames: int) -> Floats:
     """As in the paper: sequences of `frames` that do not overlap, each from a blank state."""
     padded = np.pad(features, ((0, frames - len(features) % frames), (0, 0)))
     windows = torch.from_numpy(padded).view(-1, frames, features.shape[1]).to(network.mean.device)

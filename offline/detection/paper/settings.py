@@ -1,38 +1,13 @@
 """The configs of the two systems; docs/experiments.md explains each key."""
 
-import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from offline.detection.network import ConvShape
+from offline.detection.shape import Shape
 from offline.training.schedule import Schedule
 from streamsed.features.settings import Feature, FeatureSettings
 from streamsed.system.settings import Settings
-
-_Share = Annotated[float, Field(ge=0, lt=1)]
-
-
-class NetworkSettings(Settings):
-    convs: tuple[ConvShape, ...] = Field((), max_length=16)
-    layers: int = Field(2, ge=1, le=8)
-    units: int = Field(32, ge=1, le=2048)
-    dropout: _Share = 0
-
-    @model_validator(mode="after")
-    def _convs_are_possible(self) -> Self:
-        inputs = 1
-        for conv in self.convs:
-            if min(conv) < 1 or conv.channels > 512 or conv.time_stride > 2:
-                raise ValueError(f"convs: {list(conv)} needs 1 to 512 channels, time stride 1 or 2")
-            if conv.channels == inputs and conv.time_stride * conv.band_stride > 1:
-                raise ValueError(f"convs: {list(conv)} keeps the channels, so it cannot stride")
-            inputs = conv.channels
-        return self
-
-    @property
-    def frames_per_step(self) -> int:
-        return math.prod(conv.time_stride for conv in self.convs)
 
 
 class SequenceSettings(Settings):
@@ -55,7 +30,7 @@ class Augmentation(Settings):
 class LstmSettings(Settings):
     kind: Literal["lstm"] = "lstm"
     features: FeatureSettings = FeatureSettings()
-    network: NetworkSettings = NetworkSettings()
+    network: Shape = Shape()
     sequences: SequenceSettings = SequenceSettings()
     augmentation: Augmentation | None = None
     schedule: Schedule

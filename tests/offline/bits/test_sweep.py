@@ -4,27 +4,29 @@ import pytest
 
 from offline.bits.clips import open_clips, with_sources
 from offline.bits.recipe import Recipe
-from offline.bits.sweep import Sweep, plan_jobs, sweep_table
+from offline.bits.sweep import Sweep, plan_sweep, sweep_table
 from offline.data.options import DataOptions
 from streamsed.system.errors import StreamsedError
 
 UNCHANGED = {"inputs": None, "peaks": None, "seeds": None, "epochs": None}
 
 
-def names_in(job):
+def names_in(trial):
     """The files in training, validation and test."""
-    return [{recording.name for recording in part.recordings} for part in job.work.args[1:]]
+    return [
+        {recording.name for recording in part.recordings} for part in trial.job.work.args[2][:3]
+    ]
 
 
 def test_every_seed_has_the_same_test_files_and_never_learns_from_them(tiny):
     sweep, dataset = Sweep(recipe="utterance", inputs=["raw"]), open_clips(tiny / "data")
-    splits = [names_in(job) for job in plan_jobs(sweep, dataset)]
+    splits = [names_in(job) for job in plan_sweep(sweep, dataset)]
     assert splits[0][1] != splits[1][1]
     for training, validation, test in splits:
         assert test == splits[0][2]
         assert (len(training), len(validation), len(test)) == (12, 2, 6)
         assert len(training | validation | test) == 20
-    for job in plan_jobs(sweep, dataset, tuning=True):
+    for job in plan_sweep(sweep, dataset, tuning=True):
         assert not set.union(*names_in(job)) & splits[0][2]
 
 
@@ -32,18 +34,22 @@ def test_official_lists_are_the_split(class_folders, tmp_path):
     data = class_folders(tmp_path / "d", files=3)
     (data / "validation_list.txt").write_text("low/1.wav\nhigh/1.wav\n")
     (data / "testing_list.txt").write_text("low/2.wav\nhigh/2.wav\n")
-    job = plan_jobs(Sweep(recipe="utterance"), open_clips(data))[-1]
+    job = plan_sweep(Sweep(recipe="utterance"), open_clips(data))[-1]
     assert names_in(job) == [{f"low/{n}.wav", f"high/{n}.wav"} for n in range(3)]
 
 
 def test_a_validation_folder_is_never_the_test_set(tiny):
     dataset = open_clips(tiny / "data", DataOptions(validation=tiny / "unseen"))
-    assert list(map(len, names_in(plan_jobs(Sweep(recipe="utterance"), dataset)[0]))) == [14, 20, 6]
+    assert list(map(len, names_in(plan_sweep(Sweep(recipe="utterance"), dataset)[0]))) == [
+        14,
+        20,
+        6,
+    ]
 
 
 def test_a_class_that_is_not_tested_is_named(class_folders, tmp_path, caplog):
     data = class_folders(class_folders(tmp_path / "d", files=4), seed=1, files=1, labels=["rare"])
-    plan_jobs(Sweep(recipe="utterance"), open_clips(data))
+    plan_sweep(Sweep(recipe="utterance"), open_clips(data))
     assert "leaves out 'rare', with no test recording" in caplog.text
 
 
@@ -60,7 +66,9 @@ def test_a_source_pattern_adds_to_the_groups_that_there_are(class_folders, tmp_p
 def test_all_peaks_are_the_powers_of_two_and_each_job_has_its_own_key(tiny):
     sweep = Sweep.find("utterance").changed(**UNCHANGED | {"peaks": "all"})
     assert sweep.peaks == tuple(2**n for n in range(16))
-    assert len({job.key for job in plan_jobs(sweep, open_clips(tiny / "data"))}) == 16 * 5 * 3
+    assert (
+        len({each.job.key for each in plan_sweep(sweep, open_clips(tiny / "data"))}) == 16 * 5 * 3
+    )
 
 
 @pytest.mark.parametrize("change", [{"peaks": "0"}, {"peaks": "1,x"}, {"inputs": "int8"}])

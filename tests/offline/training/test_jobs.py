@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from offline.training.cache import fingerprint
-from offline.training.jobs import Job, local_executor, run_jobs
+from offline.training.jobs import Job, open_workers, run_jobs
 from offline.training.schedule import Schedule
 from offline.training.tables import markdown_table, mean_and_spread
 
@@ -19,7 +19,7 @@ def test_a_rerun_does_only_what_an_interruption_left(tmp_path):
         return {"square": number**2}
 
     jobs = [Job(fingerprint(number), partial(square, number)) for number in (0, 1, 2, 3, 1)]
-    with local_executor(1) as executor:
+    with open_workers(1) as executor:
         with pytest.raises(KeyboardInterrupt):
             run_jobs(jobs, tmp_path, executor=executor)
         results = run_jobs(jobs, tmp_path, executor=executor)
@@ -29,7 +29,7 @@ def test_a_rerun_does_only_what_an_interruption_left(tmp_path):
 
 def test_a_pool_gives_the_results_in_the_jobs_order(tmp_path):
     jobs = [Job(str(number), partial(dict, number=number)) for number in range(6)]
-    with local_executor(2) as executor:
+    with open_workers(2) as executor:
         assert run_jobs(jobs, tmp_path, executor=executor) == [{"number": n} for n in range(6)]
 
 

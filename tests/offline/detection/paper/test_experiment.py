@@ -12,13 +12,13 @@ from offline.detection.experiment import report
 from offline.detection.experiment.settings import Experiment
 from offline.detection.experiment.trials import (
     CONFIGURED,
-    Trial,
     keep_chosen,
     plan_trials,
     pool_folds,
 )
 from offline.detection.paper.inputs import StoredFrames, StoredMel
 from offline.training.configs import config_kind, find_config, shipped_configs
+from offline.training.grid import Trial
 from streamsed import StreamsedError
 from tests.services import Cluster
 
@@ -80,7 +80,7 @@ def test_table_2_has_the_papers_rows_and_protocol(tut_folder):
     assert (gmm.kind, len({system.features.parts for system in lstms})) == ("gmm", 14)
     protocol = {(s.scoring, s.features.tdoa_estimator, s.features.mix) for s in lstms}
     assert protocol == {("windowed", "window", "samples")}
-    splits = {tuple(map(names, trial.job.work.args[1])) for trial in plan(config, tut_folder)}
+    splits = {tuple(map(names, trial.job.work.args[2][:3])) for trial in plan(config, tut_folder)}
     assert len(splits) == 2 * 2  # contexts and folds, whatever the row
     for training, validation, test in splits:
         assert len(training | validation | test) == len(training) + len(validation) + len(test) == 6
@@ -92,8 +92,8 @@ def test_no_test_recording_is_trained_on_and_tuning_scores_none_of_its_folds(sys
     config = Experiment.checked({"kind": "experiment", "rows": [{"name": "a", "system": system}]})
     pairs = zip(plan(config, tut_folder), plan(config, tut_folder, tuning=True), strict=True)
     for final, tuning in pairs:
-        *seen, test = map(names, final.job.work.args[1])
-        training, validation, scored = map(names, tuning.job.work.args[1])
+        *seen, test = map(names, final.job.work.args[2][:3])
+        training, validation, scored = map(names, tuning.job.work.args[2][:3])
         assert test.isdisjoint(frozenset.union(*seen, training, validation, scored))
         assert training.isdisjoint(scored)
 
