@@ -1,5 +1,6 @@
 """The config file of `live` and `replay`, and how command-line options go over it."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,9 +12,12 @@ from streamsed.model import ModelInfo
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
+from streamsed.system.urls import Url
 
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
+
+log = logging.getLogger(__name__)
 
 
 class SourceConfig(DetectionOptions):
@@ -39,6 +43,12 @@ class SourceConfig(DetectionOptions):
     @property
     def is_stdin(self) -> bool:
         return self.input is not None and self.input.get_secret_value() == "-"
+
+    @property
+    def connection(self) -> dict[str, Any]:
+        """The settings that can't change without connecting again."""
+        of_device = {"channels", "array"} if self.input is None else set()
+        return self.model_dump(exclude=DetectionOptions.model_fields.keys() - of_device)
 
     @property
     def detection(self) -> DetectionOptions:
@@ -105,7 +115,7 @@ class Config(DetectionOptions):
                     if isinstance(value, Path):
                         table[key] = path.parent / value.expanduser()
         if "mqtt" in given:
-            values["mqtt"] = values.get("mqtt", {}) | {"url": given.pop("mqtt")}
+            values["mqtt"] = _for_broker(values.get("mqtt", {}), given.pop("mqtt"))
         for_sources = {key: given.pop(key) for key in given.keys() & SourceConfig.model_fields}
         shared = {key: values[key] for key in values.keys() & DetectionOptions.model_fields}
         sources = [
@@ -130,6 +140,26 @@ def _set_values(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(exclude_unset=True)
 
 
+def _for_broker(table: dict[str, Any], url: str) -> dict[str, Any]:
+    """A login and an authority belong to the broker that the file names."""
+    bound = table.keys() & {"username", "password", "ca_file"}
+    if bound and broker_url(table["url"].get_secret_value()).place != broker_url(url).place:
+        log.warning(
+            "the config's %s: not used, as --mqtt is another broker", ", ".join(sorted(bound))
+        )
+        table = {key: table[key] for key in table.keys() - bound}
+    return table | {"url": url}
+
+
+def broker_url(text: str) -> Url:
+    return Url.parse(text if "://" in text else f"mqtt://{text}")
+
+
+def _is_same_server(table: Mapping[str, Any], url: str | None) -> bool:
+    own = table.get("input")
+    return own is None or Url.parse(own.get_secret_value()).place == Url.parse(url or "").place
+
+
 def _chosen(sources: list[dict[str, Any]], given: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The file's sources that the command line leaves in force."""
     names_its_own = "device" in given or "input" in given
@@ -140,7 +170,9 @@ def _chosen(sources: list[dict[str, Any]], given: Mapping[str, Any]) -> list[dic
             name = given["name"]
             raise StreamsedError(f"the config has no source {name!r}{suggestion(name, names)}")
     if names_its_own:
-        kept = DetectionOptions.model_fields.keys() | {"name", "verify_tls"}
+        kept = DetectionOptions.model_fields.keys() | {"name"}
+        if sources and _is_same_server(sources[0], given.get("input")):
+            kept.add("verify_tls")
         sources = [{key: each[key] for key in each.keys() & kept} for each in sources]
     return sources or [{}]
 

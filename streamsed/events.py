@@ -4,6 +4,7 @@ import json
 import math
 import os
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 MESSAGE_VERSION = 1
@@ -11,7 +12,7 @@ DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
 SILENCE_DBFS = -120.0
 
 Message = dict[str, Any]
-Reason = Literal["ended", "end_of_input", "shutdown", "source_lost", "gap"]
+Reason = Literal["ended", "end_of_input", "shutdown", "source_lost", "gap", "reload"]
 _TOPIC_ESCAPES = str.maketrans({each: f"%{ord(each):02X}" for each in "%/+#"})
 
 
@@ -44,6 +45,10 @@ class Event:
 def to_dbfs(mean_square: float) -> float:
     """A full-scale square wave is 0, and a full-scale sine -3."""
     return round(max(SILENCE_DBFS, 10 * math.log10(mean_square + 1e-30)), 1)
+
+
+def to_utc(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def topic_level(text: str) -> str:

@@ -46,6 +46,27 @@ def test_a_name_picks_one_source_and_a_device_replaces_them_all(load):
     assert (source.device, source.input, source.labels) == ("usb", None, ("dog", "siren"))
 
 
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("mqtts://HOME:8883", True),
+        ("mqtts://other", False),
+        ("mqtt://home", False),
+        ("mqtts://home:1", False),
+    ],
+)
+def test_a_brokers_login_goes_to_no_other_host_port_or_scheme(load, url, is_sent):
+    text = '[mqtt]\nurl = "mqtts://home"\nusername = "me"\npassword = "s3cret"\nprefix = "p"'
+    mqtt = load(text, mqtt=url).mqtt
+    assert (bool(mqtt.username), bool(mqtt.password), mqtt.prefix) == (is_sent, is_sent, "p")
+
+
+def test_trust_in_one_camera_is_not_lent_to_another(load):
+    text = '[[source]]\ninput = "rtsps://door/1"\nverify_tls = false'
+    assert not load(text, input="rtsps://door/2").source[0].verify_tls
+    assert load(text, input="rtsps://other/1").source[0].verify_tls
+
+
 def test_a_replay_never_feeds_the_files_broker_or_log(load):
     config = load(TWO_SOURCES, Config.load_for_replay, name="yard")
     assert (config.mqtt, config.log, config.source[0].threshold["siren"]) == (None, None, 0.6)

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from streamsed.audio.devices import Device, list_inputs
-from streamsed.cli.signals import stop_on_signals
 from streamsed.system.errors import StreamsedError
+from streamsed.system.signals import stop_on_signals
 from streamsed.system.text import printable
 
 

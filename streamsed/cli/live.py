@@ -2,25 +2,25 @@
 
 import logging
 import os
+import resource
 import sys
 import threading
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
-from streamsed.audio.schemes import open_source
 from streamsed.cli import shared_options as shared
 from streamsed.cli.console import StderrHandler
-from streamsed.cli.signals import stop_on_signals
 from streamsed.config import Config
-from streamsed.model import Model
-from streamsed.running.live import Input, listen
-from streamsed.running.run import Run
+from streamsed.running.sensor import Sensor
 from streamsed.sinks.background import Background, InBackground
-from streamsed.sinks.opening import open_sinks
-from streamsed.sinks.sink import Setup, Sink, Update
+from streamsed.sinks.sink import Sink, Update
 from streamsed.sinks.terminal import Lines
+from streamsed.system.signals import requests_by_signal
+
+MAX_OPEN_FILES = 10_000
 
 
 @shared.with_shared_options
@@ -52,13 +52,15 @@ def live(
         "sample_format": sample_format,
         "wait_device": wait_device or None,
     }
-    stop = stop_on_signals(forced_status=0)
-    settings = Config.load(config, given)
-    network = Model.load(settings.model)
-    sources = [open_source(each, network.info) for each in settings.source]
+    requests = requests_by_signal(forced_status=0, can_reload=True)
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # A source takes up to five descriptors, and the usual soft limit is 1024.
+    files = max(files, min(most_files, MAX_OPEN_FILES))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, most_files))
     with ExitStack() as stack:
         _warn_without_waiting(stack)
-        sinks = open_sinks(Setup(settings, network, live=True, stop=stop), stack)
+        sensor = stack.enter_context(closing(Sensor(partial(Config.load, config, given), requests)))
+        sinks: list[Sink] = []
         if sys.stdout.isatty() and not json:
             from rich.live import Live
 
@@ -73,15 +75,9 @@ def live(
                 redirect_stderr=redirect,
             )
             stack.enter_context(view)
-        lines = _UntilPipeCloses(Lines(json=json, show_source=len(sources) > 1), stop)
-        sinks.append(stack.enter_context(closing(InBackground(lines, name="standard output"))))
-        # A device that may be absent goes by what was asked for, so its name never changes.
-        wait = settings.wait_device or len(sources) > 1
-        inputs = [
-            Input(source, each, each.name or (source.name if wait else None))
-            for source, each in zip(sources, settings.source, strict=True)
-        ]
-        listen(inputs, network, Run(sinks, mode="live"), wait=wait, stop=stop)
+        lines = Lines(json=json, show_source=len(sensor.setup.config.source) > 1)
+        printed = InBackground(_UntilPipeCloses(lines, requests.stop))
+        sensor.listen([*sinks, stack.enter_context(closing(printed))])
 
 
 def _warn_without_waiting(stack: ExitStack) -> None:
@@ -98,7 +94,7 @@ class _UntilPipeCloses(Sink):
     """Ends the run when its reader has gone, as in `streamsed live | head`."""
 
     def __init__(self, sink: Sink, stop: threading.Event) -> None:
-        self._sink, self._stop = sink, stop
+        self._sink, self._stop, self.name = sink, stop, sink.name
 
     def send(self, update: Update) -> None:
         try:

@@ -12,7 +12,7 @@ import typer
 from streamsed.cli.console import StderrHandler
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
-from streamsed.system.files import exit_at_once
+from streamsed.system.files import exit_at_once, naming
 
 # Only the command that runs is imported: some need torch, and `live` has to start quickly.
 COMMANDS = {
@@ -31,6 +31,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    _open_standard_streams()
     log = logging.getLogger()
     log.addHandler(StderrHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -42,6 +43,10 @@ def main() -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         with needs_extra("train", f"`streamsed {name}`") if is_offline else nullcontext():
             status = _app(name)(sys.argv[1:] or ["--help"], "streamsed", standalone_mode=False)
+        with naming("standard output"):
+            sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
     except typer.TyperException as error:
         log.error("%s", " ".join(error.format_message().split()))
         status = 2
@@ -54,7 +59,20 @@ def main() -> None:
         # Its outputs are closed, but a reader may wait in FFmpeg for seconds more, and would crash
         # on coming back to an interpreter that has been taken down.
         exit_at_once(status or 0)
+    try:
+        sys.stdout.flush()
+    except OSError:  # already told of, and Python would do so again with a traceback
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)
+
+
+def _open_standard_streams() -> None:
+    """A closed one is the null device, also so that no file that we open takes its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            number = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, mode))
 
 
 def _app(chosen: str) -> typer.Typer:

@@ -13,11 +13,11 @@ from streamsed.audio.microphone import Microphone
 from streamsed.audio.samples import Samples
 from streamsed.cli import shared_options as shared
 from streamsed.cli.progress import progress_bar
-from streamsed.cli.signals import stop_on_signals
 from streamsed.events import to_dbfs
 from streamsed.options import DetectionOptions
 from streamsed.running.recording import record_example
 from streamsed.system.errors import StreamsedError
+from streamsed.system.signals import stop_on_signals
 from streamsed.system.text import printable
 
 BLOCK_S, MAX_SECONDS = 0.1, 3600

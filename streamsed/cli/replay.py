@@ -12,7 +12,6 @@ from typer import Argument, Exit, Option
 
 from streamsed.cli import shared_options as shared
 from streamsed.cli.progress import progress_bar
-from streamsed.cli.signals import stop_on_signals
 from streamsed.config import Config
 from streamsed.model import Model
 from streamsed.running.archive import Plan, plan_replays, with_outputs
@@ -24,6 +23,7 @@ from streamsed.sinks.tables import TableFormat
 from streamsed.sinks.terminal import Lines
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
+from streamsed.system.signals import stop_on_signals
 
 INTERRUPTED = 130
 MAX_JOBS = 1024
@@ -68,10 +68,8 @@ def replay(
     network = Model.load(settings.model)
     source = settings.source[0]
     several = len(paths) > 1 or paths[0].is_dir()
-    # A config's source only lends its settings to many files, but MQTT wants one device for all.
-    name = (
-        (source.name or "replay") if settings.mqtt else None if several and config else source.name
-    )
+    # A config's source only lends its settings to many files.
+    name = None if several and config else source.name
     plan = plan_replays(paths, source.detection, name=name)
     if plot and len(plan.replays) > 1:
         raise StreamsedError(f"--plot draws one recording, not {len(plan.replays)}")
@@ -83,9 +81,10 @@ def replay(
         print(f"{plan.done_before} recordings have an up-to-date table already", file=sys.stderr)
 
     with ExitStack() as stack:
-        sinks = open_sinks(Setup(settings, network, live=False, stop=stop), stack)
-        sinks.append(Lines(json=json, show_source=several))
-        run = Run(sinks, mode="replay", on_failure=stop.set)
+        sinks = open_sinks(Setup(settings, network, live=False, stop=stop), stack).values()
+        run = Run(
+            [*sinks, Lines(json=json, show_source=several)], mode="replay", on_failure=stop.set
+        )
         if is_parallel:
             outcomes = _in_parallel(plan, network, run, stop, jobs=jobs, scheduler=scheduler)
         else:

@@ -13,6 +13,7 @@ from streamsed.options import DetectionOptions
 from streamsed.running.replay import Output, Replay
 from streamsed.sinks.tables import TableFormat
 from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.files import remove_partials
 from streamsed.system.receipts import Receipts, file_hash
 from streamsed.system.urls import is_url
 
@@ -79,4 +80,6 @@ def with_outputs(
             )
         else:
             result.replays.append(replace(each, output=Output(folder, path, form, recipe)))
+    for tables in {each.output.path.parent for each in result.replays if each.output}:
+        remove_partials(tables)
     return result

@@ -4,6 +4,8 @@ import math
 import time
 from datetime import UTC, datetime
 
+from streamsed.events import to_utc
+
 WINDOW_S = 5.0
 
 
@@ -33,5 +35,4 @@ class StreamClock:
     def utc(self, stream_s: float) -> str:
         # Read anew each time, so that a system clock that is set later is followed.
         age_s = time.monotonic() - stream_s - min(self._earlier, self._recent)
-        moment = datetime.fromtimestamp(time.time() - age_s, UTC)
-        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return to_utc(datetime.fromtimestamp(time.time() - age_s, UTC))

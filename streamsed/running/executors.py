@@ -60,6 +60,7 @@ def _cluster(address: str) -> Iterator[Executor]:
 
 def _start_worker(initializer: Callable[[], None] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: exit_at_once(1))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if initializer is not None:

@@ -21,14 +21,12 @@ MAX_SUBMITTED = 4096
 log = logging.getLogger(__name__)
 
 
-class _Report(Sink, logging.Handler):
-    """What one job has to say. Statuses that only repeat a state are left out, to bound it."""
+class _Report(Sink):
+    """One job's messages. Statuses that only repeat a state are left out, to bound them."""
 
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
         self.messages: list[Message] = []
-        self.warnings: list[str] = []
-        self._thread, self._state = threading.get_ident(), None
+        self._state = None
 
     def send(self, update: Update) -> None:
         if status := update.status:
@@ -37,9 +35,18 @@ class _Report(Sink, logging.Handler):
             self._state = status["state"]
         self.messages += update.messages
 
+
+class _Warnings(logging.Handler):
+    """Those of the thread that made it, since a worker may run several jobs at once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: list[str] = []
+        self._thread = threading.get_ident()
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self._thread:
-            self.warnings.append(record.getMessage())
+            self.lines.append(record.getMessage())
 
 
 Outcome = tuple[list[Message], list[str], str | None]
@@ -87,8 +94,8 @@ def _adopt(messages: list[Message], run: Run) -> None:
 
 
 def _work(replay: Replay, model_path: Path | None, model_hash: str) -> Outcome:
-    report, problem = _Report(), None
-    logging.getLogger("streamsed").addHandler(report)
+    report, warnings, problem = _Report(), _Warnings(), None
+    logging.getLogger("streamsed").addHandler(warnings)
     try:
         replay.run(
             _model(model_path, model_hash), Run([report], mode="replay"), stop=threading.Event()
@@ -96,8 +103,8 @@ def _work(replay: Replay, model_path: Path | None, model_hash: str) -> Outcome:
     except (StreamsedError, OSError) as error:
         problem = one_line(error)
     finally:
-        logging.getLogger("streamsed").removeHandler(report)
-    return report.messages, report.warnings, problem
+        logging.getLogger("streamsed").removeHandler(warnings)
+    return report.messages, warnings.lines, problem
 
 
 @lru_cache(maxsize=2)

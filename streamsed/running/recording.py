@@ -17,7 +17,7 @@ from streamsed.audio.microphone import OPEN_TIMEOUT_S
 from streamsed.audio.samples import Samples, to_int16
 from streamsed.audio.source import STALL_S, Chunk, Source
 from streamsed.system.errors import StreamsedError
-from streamsed.system.files import atomic_path
+from streamsed.system.files import atomic_path, remove_partials
 
 
 class Example(NamedTuple):
@@ -37,11 +37,15 @@ def record_example(
     on_block: Callable[[float, Samples], None],
 ) -> Example:
     """Writes a new 16-bit file into a class folder. A stop or a lost source cuts it short."""
+    remove_partials(folder)
     stem = f"{datetime.now():%Y%m%d-%H%M%S}"
     names = (folder / f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
     path = next(each for each in names if not each.exists())
     inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
-    with closing(Feed(source, inbox, wait=False)) as feed, atomic_path(path) as partial:
+    with (
+        closing(Feed(source, inbox, wait=False)) as feed,
+        atomic_path(path, private=True) as partial,
+    ):
         feed.start()
         blocks = _blocks(feed, inbox)
         if (first := next(blocks, None)) is None:

@@ -7,10 +7,12 @@ from typing import Literal
 
 from streamsed.events import MESSAGE_VERSION, Message
 from streamsed.sinks.sink import Sink, Update
+from streamsed.sinks.trouble import Trouble
 
 
 class Run:
-    """A sink that can't be written is left out from then on, so that the others miss nothing."""
+    """A sink that fails costs the others nothing. Live, it is named and tried again. In a replay
+    it is kept as `failure`, and `on_failure` is called."""
 
     def __init__(
         self,
@@ -20,21 +22,31 @@ class Run:
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         self.sinks, self.event_ids = sinks, count(1)
-        self.failure: OSError | None = None
+        self.failure: Exception | None = None
         self._mode, self._on_failure = mode, on_failure
         self._id, self._sequence = os.urandom(6).hex(), count(1)
+        self._troubles: dict[str, Trouble] = {}
 
     def head(self, kind: str, source: str) -> Message:
         """The first fields of the next message."""
         head = {"v": MESSAGE_VERSION, "type": kind, "source": source, "mode": self._mode}
         return head | {"run": self._id, "seq": next(self._sequence)}
 
+    def failing(self, source: str) -> list[str]:
+        return [s.name for s in self.sinks if self._troubles.get(s.name) or s.is_failing(source)]
+
     def send(self, update: Update) -> None:
         for sink in self.sinks:
+            if not (update.messages or sink.wants_audio):
+                continue
             try:
-                if update.messages or sink.wants_audio:
-                    sink.send(update)
-            except OSError as error:
-                self.sinks = [each for each in self.sinks if each is not sink]
-                self.failure = error
-                self._on_failure()
+                sink.send(update)
+            except Exception as error:  # not even a bug in one output may end live detection
+                if self._mode == "live":
+                    self._troubles.setdefault(sink.name, Trouble(sink.name)).note(error)
+                else:
+                    self.failure = self.failure or error
+                    self._on_failure()
+            else:
+                if trouble := self._troubles.get(sink.name):
+                    trouble.clear()

@@ -99,6 +99,11 @@ class Stream:
         if detector.position // detector.sample_rate > seconds:
             self._status(self.state)
 
+    def change(self, model: Model, options: DetectionOptions) -> None:
+        """Ends the open events. The next `open` takes the new settings."""
+        self._close("reload")
+        self._model, self._options = model, options
+
     def lose(self, absent_s: float) -> None:
         """Says that the source has now been gone for `absent_s`."""
         self._close("source_lost")
@@ -159,6 +164,7 @@ class Stream:
             self._message("status", self.time + absent_s)
             | {"state": state, "active": [self._ons[each.id] | each.fields() for each in active]}
             | {"level_dbfs": level_dbfs, "dropped_s": round(self._dropped_s + absent_s, 6)}
+            | {"failing": self._run.failing(self.name)}
         )
         self._send(Update(self.name, (status,)))
 

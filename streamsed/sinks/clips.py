@@ -18,7 +18,7 @@ from streamsed.events import Event
 from streamsed.sinks.background import Background
 from streamsed.sinks.sink import Heard, Setup, Sink, Update
 from streamsed.sinks.tables import audacity_line
-from streamsed.system.files import atomic_path
+from streamsed.system.files import PRIVATE_FOLDER, atomic_path, remove_partials
 from streamsed.system.receipts import Receipts
 from streamsed.system.text import file_name, slug
 
@@ -42,6 +42,7 @@ def open_sink(setup: Setup) -> Sink:
 
 
 class Clips(Sink):
+    name = "clips"
     wants_audio = True
 
     def __init__(self, folder: "ClipFolder", *, live: bool) -> None:
@@ -57,6 +58,12 @@ class Clips(Sink):
         elif update.status and update.status["state"] in ("source_lost", "stopped"):
             self._cutters.pop(update.source, None)
 
+    def is_failing(self, source: str) -> bool:
+        return bool(self._slow.trouble)
+
+    def reload(self, setup: Setup) -> None:
+        self._cutters.clear()  # the channels may change
+
     def close(self) -> None:
         self._slow.close()
 
@@ -65,11 +72,18 @@ class ClipFolder:
     """Stays under `max_bytes` by deleting its oldest clips, if nobody has moved or changed them."""
 
     def __init__(self, folder: Path, *, max_bytes: float) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        remove_partials(folder, below=True)
         self._folder, self._max_bytes = folder, max_bytes
         self._receipts = Receipts(folder)
-        found = []
-        for path in self._receipts.paths(".wav"):
+        self._receipts.make_private()
+        found, sounds = [], set(self._receipts.paths(".wav"))
+        for path in self._receipts.paths(".txt"):
+            sound = path.with_suffix(".wav")
+            if sound not in sounds and not sound.exists() and self._receipts.recipe_of(path) == "":
+                path.unlink()  # its writer was killed before the audio
+                self._forget(path)
+        for path in sounds:
             if path.exists():
                 found.append((path.stat().st_mtime_ns, str(path), _size(path)))
             else:
@@ -98,7 +112,7 @@ class ClipFolder:
         self._bytes += size
 
     def _write(self, path: Path, content: bytes | memoryview) -> None:
-        with atomic_path(path) as partial:
+        with atomic_path(path, private=True) as partial:
             partial.write_bytes(content)
             self._receipts.write(path, content=partial)
 

@@ -42,6 +42,7 @@ class Panel:
 
     def __init__(self, name: str) -> None:
         self.name, self.state = name, "starting"
+        self._failing: Sequence[str] = ()
         self._levels: Sequence[float] = ()
         self._top: Sequence[tuple[str, float, float]] = ()
         self._active: Sequence[Event] = ()
@@ -49,7 +50,7 @@ class Panel:
 
     def take(self, update: Update) -> None:
         if update.status:
-            self.state = update.status["state"]
+            self.state, self._failing = update.status["state"], update.status["failing"]
         if not (heard := update.heard) or (not update.events and time.monotonic() < self._due):
             return
         self._active, self._time_s = heard.active, heard.time
@@ -66,6 +67,7 @@ class Panel:
         head = Text.assemble(
             (printable(self.name), "bold"), "  ", (self.state, "green" if is_well else "bold red")
         )
+        head.append("".join(f"  {name} is failing" for name in self._failing), "bold red")
         rows = Table.grid(padding=(0, 2))
         rows.add_column(width=16, no_wrap=True)
         for number, level in enumerate(self._levels if is_well else (), 1):
@@ -82,6 +84,7 @@ class Panel:
 
 
 class Dashboard(Sink):
+    name = "terminal"
     wants_audio = True
 
     def __init__(self) -> None:

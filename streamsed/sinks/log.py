@@ -1,33 +1,111 @@
-"""Appending events to a file of JSON lines."""
+"""Appending events, and the losses and returns of sources, to a file of JSON lines."""
 
+import errno
+import fcntl
+import json
 import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
+from zlib import crc32
 
-from streamsed.events import to_json
+from streamsed.events import Message, to_json, to_utc
 from streamsed.sinks.background import InBackground
 from streamsed.sinks.sink import Setup, Sink, Update
+from streamsed.system.files import PRIVATE_FILE, naming
+
+MAX_WAITING_LINES = 10_000
+TAIL_BYTES = 4 << 20  # how far back open events are sought
 
 
 def open_sink(setup: Setup) -> Sink:
     assert setup.config.log is not None
     sink = EventLog(setup.config.log)
-    return InBackground(sink, name=f"the log {setup.config.log}") if setup.live else sink
+    return InBackground(sink) if setup.live else sink
 
 
 class EventLog(Sink):
-    """Opens the file for each event, so that it can be rotated at any time."""
+    """Lines that can't be written wait for the next try. The file can be rotated at any time.
+
+    A run locks a byte of the file that stands for it, which tells others that it is alive.
+    """
+
+    name = "log"
 
     def __init__(self, path: Path) -> None:
-        self._path = path
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.open("ab").close()
+        self._path, self._lost = path, set[str]()
+        self._file = self._open()
+        self._waiting = deque(self._missing_offs(), MAX_WAITING_LINES)
+        with suppress(OSError):  # the first update tries again, and tells of it
+            self._flush()
 
     def send(self, update: Update) -> None:
-        lines = "".join(f"{to_json(m)}\n" for m in update.messages if m["type"] == "event")
-        if not lines:
-            return
-        with self._path.open("a+b") as file:
-            size = os.fstat(file.fileno()).st_size
-            # A full disk or a power cut can leave half a line, which must not spoil this one.
-            is_torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * bool(is_torn) + lines.encode())
+        self._waiting += [each for each in update.messages if each["type"] == "event"]
+        if status := update.status:
+            is_lost = status["state"] == "source_lost"
+            if is_lost != (update.source in self._lost):
+                self._lost ^= {update.source}
+                self._waiting.append(status)
+        self._flush()
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _open(self) -> int:
+        return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, PRIVATE_FILE)
+
+    def _flush(self) -> None:
+        while self._waiting:
+            with naming(self._path):
+                self._write(self._waiting[0])
+            self._waiting.popleft()
+
+    def _write(self, message: Message) -> None:
+        if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self._file)):
+            rotated, self._file = self._file, self._open()
+            os.close(rotated)
+        self._lock(message)
+        size = os.fstat(self._file).st_size
+        # A full disk or a power cut can leave half a line, which must not spoil this one.
+        is_torn = size and os.pread(self._file, 1, size - 1) != b"\n"
+        line = b"\n" * bool(is_torn) + to_json(message).encode()
+        if os.write(self._file, line + b"\n") < len(line):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _lock(self, message: Message) -> bool:
+        """Whether this process now stands for the message's run."""
+        try:
+            place = crc32(str(message.get("run")).encode())
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+        except OSError:
+            return False
+        return True
+
+    def _missing_offs(self) -> Iterator[Message]:
+        """For the events of runs that were killed. They end at their source's last line."""
+        size = os.fstat(self._file).st_size
+        tail = os.pread(self._file, TAIL_BYTES, max(0, size - TAIL_BYTES)) if size else b""
+        ons, last_s = {}, dict[tuple[str, str], float]()
+        for line in tail.splitlines():
+            with suppress(ValueError, LookupError, TypeError):
+                message = json.loads(line)
+                stream = message["run"], message["source"]
+                last_s[stream] = float(message["decided"])
+                if message["state"] == "on":
+                    ons[stream, message["id"]] = message
+                else:
+                    del ons[stream, message["id"]]
+        for (stream, _), on in ons.items():
+            with suppress(ValueError, LookupError, TypeError):
+                if self._lock(on):
+                    yield _off(on, max(last_s[stream], on["decided"]))
+
+
+def _off(on: Message, time_s: float) -> Message:
+    duration = round(time_s - on["time"], 6)
+    utc = on["utc"] and to_utc(datetime.fromisoformat(on["utc"]) + timedelta(seconds=duration))
+    ended = {"seq": None, "state": "off", "time": time_s, "utc": utc, "decided": time_s}
+    return on | ended | {"onset": on["time"], "duration": duration, "reason": "killed"}

@@ -1,5 +1,6 @@
 """The table of the sinks that a config can ask for."""
 
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from importlib import import_module
 
@@ -15,15 +16,15 @@ SINKS = {
 }
 
 
-def open_sinks(setup: Setup, stack: ExitStack) -> list[Sink]:
-    """In the table's order. They close with `stack`."""
+def open_sinks(setup: Setup, stack: ExitStack, keys: Collection[str] = SINKS) -> dict[str, Sink]:
+    """Those that the config asks for, among `keys`. They close with `stack`."""
     setup.config.labels_by_source(setup.model.info)
-    sinks: list[Sink] = []
+    sinks: dict[str, Sink] = {}
     # Backwards, so that every mistake is found before the publisher waits for its subscribers.
-    for key, name in reversed(SINKS.items()):
-        if getattr(setup.config, key) not in (None, False):
+    for key in reversed(SINKS):
+        if key in keys and getattr(setup.config, key) not in (None, False):
             with needs_extra(key, f"--{key}"):
-                module = import_module(name)
+                module = import_module(SINKS[key])
             if sink := module.open_sink(setup):
-                sinks.insert(0, stack.enter_context(closing(sink)))
+                sinks = {key: stack.enter_context(closing(sink))} | sinks
     return sinks

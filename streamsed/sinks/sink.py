@@ -53,10 +53,18 @@ class Update:
 class Sink:
     """Gets each update that has messages. With `wants_audio`, it gets all, with what was heard."""
 
+    name = "output"  # in warnings, and in a status's `failing`
     wants_audio = False
 
     def send(self, update: Update) -> None:
         raise NotImplementedError
+
+    def is_failing(self, source: str) -> bool:
+        """Whether work that it does later, on another thread, fails at present."""
+        return False
+
+    def reload(self, setup: Setup) -> None:
+        """The config or the model has changed, but not its own keys. No event is open."""
 
     def close(self) -> None:
         """Finishes what is under way."""
@@ -69,3 +77,4 @@ class Setup(NamedTuple):
     model: Model
     live: bool
     stop: threading.Event
+    reload: threading.Event | None = None  # set it, and `live` reads its config and model again

@@ -4,16 +4,23 @@ import sys
 
 from streamsed.events import Message, to_json
 from streamsed.sinks.sink import Sink, Update
+from streamsed.system.files import naming
 from streamsed.system.text import printable
 
 
 class Lines(Sink):
     """One line for each start and end of an event or, as `json`, for each message."""
 
+    name = "stdout"
+
     def __init__(self, *, json: bool, show_source: bool) -> None:
         self._json, self._show_source = json, show_source
 
     def send(self, update: Update) -> None:
+        with naming("standard output"):
+            self._write(update)
+
+    def _write(self, update: Update) -> None:
         source = f"{printable(update.source)}  " if self._show_source else ""
         for message in update.messages:
             if self._json:

@@ -38,6 +38,8 @@ def open_sink(setup: Setup) -> Sink | None:
 class Publisher(Sink):
     """A `patient` one waits for slow subscribers, up to a limit. Another drops what they miss."""
 
+    name = "publish"
+
     def __init__(self, endpoint: str, *, patient: bool, stop: threading.Event) -> None:
         _refuse_taken_path(endpoint)
         self._patient, self._stop = patient, stop

@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from streamsed.system.files import atomic_path
+from streamsed.system.files import PRIVATE_FOLDER, atomic_path
 
 FOLDER_NAME = ".streamsed"
 
@@ -14,6 +14,10 @@ class Receipts:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._hidden = folder, folder / FOLDER_NAME
+
+    def make_private(self) -> None:
+        """For files whose very names are private."""
+        self._hidden.mkdir(PRIVATE_FOLDER, exist_ok=True)
 
     def write(self, path: Path, *, content: Path, recipe: str = "") -> None:
         """Records that `path` is about to get the bytes of `content`, made by `recipe`.

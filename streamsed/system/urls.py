@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 _START = r"\b(?:rtsps?|rtmps?|https?|mqtts?):/+"
 _HOST = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?")
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "https": 443, "rtsps": 322}
 
 
 class Url(NamedTuple):
@@ -32,6 +33,11 @@ class Url(NamedTuple):
     def public(self) -> str:
         """Safe to show. Cameras also take passwords and tokens in the path and the query."""
         return f"{self.scheme}://{self.host}"
+
+    @property
+    def place(self) -> str:
+        """The same for two spellings of one server."""
+        return self.public.lower().removesuffix(f":{_PORTS.get(self.scheme)}")
 
     @property
     def encoded(self) -> str:

@@ -1,6 +1,7 @@
 import csv
 import signal
 import socket
+import subprocess
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from streamsed import Detector
 from streamsed.audio.demo import SOUNDS
 from tests.processes import (
+    COMMAND,
     Running,
     assert_paired,
     assert_refused,
@@ -48,7 +50,7 @@ def test_json_has_every_message_with_the_documented_fields(replay, yard):
     on, _, off, _ = events_in(messages)
     assert set(on) == ON and set(off) == ON | {"onset", "duration", "reason"}
     statuses = [each for each in messages if each["type"] == "status"]
-    assert set(statuses[0]) == COMMON | {"active", "dropped_s"}
+    assert set(statuses[0]) == COMMON | {"active", "dropped_s", "failing"}
     assert [each["time"] for each in statuses] == [0, 1, 2, 3, 4, 4.5]
     assert [each["state"] for each in statuses] == ["listening"] * 5 + ["stopped"]
     assert [len(each["active"]) for each in statuses] == [0, 0, 1, 2, 1, 0]
@@ -163,11 +165,32 @@ def test_labels_stay_text_in_tables_terminals_plots_and_file_names(yard, tmp_pat
         (["--config", "absent.toml"], "absent.toml: No such file"),
         (["--plot", "a.doc"], ".png"),
         (["rtsp://me:s3 cret@127.0.0.1/a"], "error: a URL is not a file; streams go"),
-        (["--log", "/dev/full"], "No space left"),
+        (["--log", "/dev/full"], "/dev/full: No space left"),
     ],
 )
 def test_bad_input_ends_in_one_line(replay, yard, words, cause):
     assert_refused(replay(yard, *words), cause)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "error"),
+    [
+        ('"$@" >&- <&-', 0, ""),
+        ('"$@" >/dev/full', 1, "error: standard output: No space left on device\n"),
+        ('set -o pipefail; "$@" | true', 1, ""),
+        (
+            'ulimit -f 1; "$@" --out out --format scores >/dev/null',
+            1,
+            "error: out/yard.tsv: File too large\n",
+        ),
+    ],
+)
+def test_an_output_that_is_closed_or_full_gives_no_traceback(
+    toy_path, yard, tmp_path, line, status, error
+):
+    words = ["bash", "-c", line, "-", *COMMAND, "replay", yard, "--model", toy_path, "--no-publish"]
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (status, error)
 
 
 def test_mono_input_to_a_stereo_model_is_refused(tmp_path):

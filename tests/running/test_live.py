@@ -9,9 +9,11 @@ import pytest
 
 from streamsed.audio.source import Chunk, Format
 from streamsed.options import DetectionOptions
-from streamsed.running import clock, live
-from streamsed.running.live import Input, listen
+from streamsed.running import clock, listener, live
+from streamsed.running.listener import Input
+from streamsed.running.live import listen
 from streamsed.running.run import Run
+from streamsed.sinks import trouble
 from streamsed.sinks.sink import Sink, Update
 from tests.processes import events_in
 from tests.signals import RATE, burst
@@ -76,7 +78,8 @@ def test_utc_stays_true_over_weeks_of_drift_and_late_blocks(monkeypatch, drift):
 
 
 def test_a_device_that_reopens_without_audio_is_opened_again(toy, monkeypatch):
-    monkeypatch.setattr(live, "STALL_S", 0.5)
+    for module in (live, listener):
+        monkeypatch.setattr(module, "STALL_S", 0.5)
     stop, hung_up, openings = threading.Event(), threading.Event(), []
 
     def connect():
@@ -99,8 +102,28 @@ def test_a_sink_that_fails_costs_the_others_no_message():
         raise BrokenPipeError
 
     got = Collector()
-    run = Run([SimpleNamespace(send=fail), got], mode="replay")
+    run = Run([SimpleNamespace(send=fail, name="it"), got], mode="replay")
     for state in ("on", "off"):
         run.send(Update("a", ({"type": "event", "id": 7, "state": state},)))
     assert [each["state"] for each in got.messages] == ["on", "off"]
     assert isinstance(run.failure, BrokenPipeError)
+
+
+def test_a_live_sink_that_fails_is_named_tried_again_and_shown_in_status(toy, monkeypatch, caplog):
+    class Flaky(Collector):
+        name = "flaky"
+
+        def send(self, update):
+            if update.status and update.status["time"] < 2:
+                raise OSError(24, "Too many open files")
+            super().send(update)
+
+    monkeypatch.setattr(trouble, "SETTLE_S", 0)
+    items = [Format(RATE, 2), Chunk(burst(at=2.5, seconds=4), 0)]
+    source = SimpleNamespace(name="a", comes_back=False, connect=items.__iter__, hang_up=bool)
+    run = Run([flaky := Flaky(), steady := Collector()], mode="live")
+    listen([Input(source, DetectionOptions())], toy, run, wait=False, stop=threading.Event())
+    failing = [each["failing"] for each in steady.messages if each["type"] == "status"]
+    assert failing[:4] == [[], ["flaky"], ["flaky"], []]
+    assert events_in(flaky.messages) == events_in(steady.messages) != []
+    assert caplog.messages == ["flaky: Too many open files; trying again", "flaky works again"]

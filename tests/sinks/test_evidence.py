@@ -12,6 +12,7 @@ from streamsed.sinks.background import Background
 from streamsed.sinks.clips import Clip, ClipFolder, Clips
 from streamsed.sinks.log import EventLog
 from streamsed.sinks.sink import Heard, Update
+from streamsed.system.files import atomic_path
 from tests.signals import RATE, burst, noise, stereo, write
 
 
@@ -81,7 +82,8 @@ def test_a_full_disk_costs_clips_with_one_warning_and_leaves_no_scraps(
     for stem in "abc":
         writer.send(clip(stem))
     writer.close()
-    assert caplog.messages == ["clips can't be written: No space left on device"]
+    cause = f"{tmp_path}/dog/a.wav: No space left on device"
+    assert caplog.messages == [f"clips: {cause}; trying again"] and writer.trouble
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
@@ -99,8 +101,45 @@ def test_the_log_appends_events_past_a_torn_line_and_a_rotation(tmp_path):
     path = tmp_path / "events.jsonl"
     path.write_text('{"half')
     log = EventLog(path)
-    log.send(Update("yard", ({"type": "status"},)))
+    log.send(Update("yard", ({"type": "status", "state": "listening"},)))
     log.send(Update("yard", ({"type": "event", "id": 1},)))
     assert path.rename(tmp_path / "old").read_text() == '{"half\n{"type": "event", "id": 1}\n'
     log.send(Update("yard", ({"type": "event", "id": 2},)))
     assert json.loads(path.read_text())["id"] == 2
+
+
+def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path):
+    (path := tmp_path / "events.jsonl").symlink_to("/dev/full")
+    log = EventLog(path)
+    with pytest.raises(OSError, match=r"No space left.*events\.jsonl"):
+        log.send(Update("yard", ({"type": "event", "id": 1},)))
+    path.unlink()
+    log.send(Update("yard", ({"type": "status", "state": "listening"},)))
+    assert path.read_text() == '{"type": "event", "id": 1}\n'
+
+
+def test_the_log_has_one_line_for_a_loss_and_one_for_the_return(tmp_path):
+    log = EventLog(tmp_path / "log")
+    states = ["listening", "source_lost", "source_lost", "listening", "listening"]
+    for time, state in enumerate(states):
+        log.send(Update("yard", ({"type": "status", "state": state, "time": time},)))
+    lines = (tmp_path / "log").read_text().splitlines()
+    assert [json.loads(line)["time"] for line in lines] == [1, 3]
+
+
+def test_clips_and_logs_are_for_their_owner_alone(tmp_path):
+    ClipFolder(tmp_path / "clips", max_bytes=1e6).send(clip("a"))
+    EventLog(tmp_path / "log")
+    names = ("log", "clips", "clips/.streamsed", "clips/dog", "clips/dog/a.wav", "clips/dog/a.txt")
+    assert [name for name in names if (tmp_path / name).stat().st_mode & 0o077] == []
+
+
+def test_a_start_removes_what_a_killed_writer_left_and_nothing_of_a_living_one(tmp_path):
+    folder = ClipFolder(tmp_path, max_bytes=1e6)
+    folder._write(tmp_path / "dog/orphan.txt", b"0\t1\tdog\n")
+    (tmp_path / "dog/.0123456789ab.partial.wav").write_text("half")
+    (tmp_path / "dog/.mine.partial.wav").write_text("not ours")
+    with atomic_path(tmp_path / "dog/now.wav") as partial:
+        partial.write_text("whole")
+        ClipFolder(tmp_path, max_bytes=1e6)
+    assert {path.name for path in tmp_path.glob("dog/*")} == {".mine.partial.wav", "now.wav"}

@@ -105,7 +105,7 @@ def test_a_busy_default_port_stops_live_but_not_a_replay(toy, monkeypatch, caplo
     monkeypatch.setattr(zeromq, "DEFAULT_ENDPOINT", f"tcp://127.0.0.1:{(port := free_port())}")
     config, stop = Config.load(None, {}), threading.Event()
     with socket.create_server(("127.0.0.1", port)), ExitStack() as stack:
-        assert open_sinks(Setup(config, toy, live=False, stop=stop), stack) == []
+        assert open_sinks(Setup(config, toy, live=False, stop=stop), stack) == {}
         assert [record.levelno for record in caplog.records] == [logging.WARNING]
         with pytest.raises(StreamsedError, match="in use"):
             open_sinks(Setup(config, toy, live=True, stop=stop), stack)

@@ -1,0 +1,148 @@
+"""One live source, through its comings and goings."""
+
+import logging
+import time
+from collections import deque
+from typing import NamedTuple
+
+from streamsed.audio.feed import Ended, Feed, Item, Lost
+from streamsed.audio.samples import Samples
+from streamsed.audio.source import STALL_S, Chunk, Format, Source
+from streamsed.events import Reason
+from streamsed.model import Model, Request
+from streamsed.options import DetectionOptions
+from streamsed.running.clock import StreamClock
+from streamsed.running.run import Run
+from streamsed.running.stream import Stream
+from streamsed.system.errors import StreamsedError
+
+TICK_S = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class Input(NamedTuple):
+    source: Source
+    options: DetectionOptions
+    name: str | None = None
+    connection: object = None  # a source is kept over a change while this stays the same
+
+
+class Listener:
+    """Keeps one stream's time and state true while its source comes and goes."""
+
+    def __init__(self, wanted: Input, feed: Feed, model: Model, run: Run) -> None:
+        self.feed, self.name = feed, wanted.name
+        self.has_ended = False
+        self.error: Exception | None = None
+        self._wanted, self._model, self._run = wanted, model, run
+        self._items: deque[Item] = deque()
+        self._pieces: deque[Samples] = deque()
+        self._clock = StreamClock()
+        self._stream: Stream | None = None
+        self._format: Format | None = None
+        self._refused: Format | None = None
+        self._is_connected = self._is_open = self._is_lost = False
+        self._audio_until = self._heard_at = self._said_at = time.monotonic()
+
+    @property
+    def stream(self) -> Stream:
+        if self._stream is None:
+            name = self._wanted.name or self.feed.source.name
+            options = self._wanted.options
+            self._stream = Stream(name, self._model, options, self._run, clock=self._clock)
+        return self._stream
+
+    def can_become(self, wanted: Input) -> bool:
+        same = (wanted.name, wanted.connection) == (self._wanted.name, self._wanted.connection)
+        return same and not self.has_ended
+
+    def check(self, options: DetectionOptions, model: Model) -> None:
+        """Raises if they don't suit the audio that the source gives."""
+        if self._format is not None:
+            Stream(self.stream.name, model, options, Run([], mode="live")).open(*self._format)
+
+    def change(self, wanted: Input, model: Model) -> None:
+        self._wanted, self._model, self._is_open = wanted, model, False
+        if self._stream is not None:
+            self._stream.change(model, wanted.options)
+
+    def receive(self, items: list[Item]) -> None:
+        self.feed.taken(len(items))
+        self._items += items
+
+    def prepare(self) -> Request | None:
+        """Deals with what was received, up to the next piece of audio, if there is one."""
+        while self._items and not self._pieces and not self.has_ended:
+            item = self._items.popleft()
+            self._heard_at = time.monotonic()
+            self._is_connected = isinstance(item, Chunk | Format)
+            if isinstance(item, Chunk):
+                if self._is_open or self._open(item):
+                    self._take(item)
+            elif isinstance(item, Format):
+                self._format = item
+            elif isinstance(item, Lost):
+                self._lose(item.cause)
+            else:
+                self.end(item)
+        return self.stream.prepare(self._pieces.popleft()) if self._pieces else None
+
+    def watch(self, now: float, *, was_awake: bool) -> None:
+        """Notices a stall, and repeats each second that a source is lost."""
+        if not was_awake:  # this process was suspended, which is not the source's fault
+            self._heard_at = now
+        if self._is_connected and now - self._heard_at > STALL_S:
+            self._is_connected = False
+            self._lose(f"no audio for {STALL_S:g} s")
+            self.feed.source.hang_up()
+        elif self._is_lost and now - self._said_at >= 1 - TICK_S / 2:
+            self._said_at = now
+            self.stream.lose(now - self._audio_until)
+
+    def end(self, ended: Ended | None, reason: Reason = "shutdown") -> None:
+        """With None, the source is not the cause, but `reason`."""
+        self.has_ended, self.error = True, ended and ended.error
+        if self._stream is not None and self._stream.state is not None:
+            absent_s = time.monotonic() - self._audio_until if self._is_lost else 0
+            if ended is None:
+                self._stream.stop(reason, absent_s)
+            else:
+                self._stream.stop("source_lost" if self.error else "end_of_input", absent_s)
+        self.feed.close()
+
+    def _open(self, first: Chunk) -> bool:
+        assert self._format is not None
+        began = first.arrived - (len(first.samples) + first.lost) / self._format.sample_rate
+        gap_s = max(0, began - self._audio_until) if self._is_lost else 0
+        self._clock.restart(self.stream.time + gap_s, began)
+        try:
+            self.stream.open(*self._format, gap_s=gap_s)
+        except StreamsedError as error:
+            if self.stream.time:  # it came back changed, and may change again
+                if self._format != self._refused:
+                    self._refused = self._format
+                    log.warning("%s: %s; waiting for it", self.stream.name, error)
+                self.feed.source.hang_up()
+            else:
+                self.end(Ended(StreamsedError(f"{self.stream.name}: {error}")))
+            return False
+        if self._is_lost:
+            log.warning("%s: listening after %.1f s without audio", self.stream.name, gap_s)
+        self._is_open, self._is_lost = True, False
+        return True
+
+    def _take(self, chunk: Chunk) -> None:
+        assert self._format is not None
+        length_s = (chunk.lost + len(chunk.samples)) / self._format.sample_rate
+        self._clock.observe(self.stream.time + length_s, chunk.arrived)
+        self._audio_until = chunk.arrived
+        if chunk.lost:
+            self.stream.skip(chunk.lost)
+        self._pieces += self.stream.pieces(chunk.samples)
+
+    def _lose(self, cause: str) -> None:
+        if not self._is_lost:
+            log.warning("%s: %s; waiting for it", self.stream.name, cause)
+            self._is_open, self._is_lost, self._said_at = False, True, time.monotonic()
+            self.stream.lose(self._said_at - self._audio_until)

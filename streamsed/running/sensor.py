@@ -1,0 +1,103 @@
+"""Live detection as a config describes it, and taking a changed config while it runs."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from streamsed.audio.schemes import open_source
+from streamsed.config import Config
+from streamsed.model import Model
+from streamsed.running.listener import Input
+from streamsed.running.live import Listeners
+from streamsed.running.run import Run
+from streamsed.sinks.opening import SINKS, open_sinks
+from streamsed.sinks.sink import Setup, Sink
+from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.receipts import file_hash
+from streamsed.system.signals import Requests
+
+log = logging.getLogger(__name__)
+
+
+class Sensor:
+    """`load` gives the config, at the start and whenever a reload is asked for."""
+
+    def __init__(self, load: Callable[[], Config], requests: Requests) -> None:
+        self._load, self._requests = load, requests
+        self.setup, self._inputs, self._model_hash = self._read()
+        self._sinks = _opened(self.setup, SINKS)
+
+    def listen(self, more_sinks: Sequence[Sink] = ()) -> None:
+        """Until a stop is asked for, or every source has ended."""
+        self._more_sinks = more_sinks
+        self._run = Run(self._all_sinks(), mode="live")
+        self._listeners = Listeners(
+            self._inputs, self.setup.model, self._run, wait=_waits(self.setup.config)
+        )
+        self._listeners.listen(self._requests.stop, on_tick=self._reload_if_asked)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for sink in reversed(self._sinks.values()):
+                stack.callback(sink.close)
+
+    def _read(self) -> tuple[Setup, list[Input], str]:
+        config = self._load()
+        model = Model.load(config.model)
+        config.labels_by_source(model.info)
+        inputs = []
+        for each in config.source:
+            source = open_source(each, model.info)
+            # A device that may be absent goes by what was asked for, so its name never changes.
+            name = each.name or (source.name if _waits(config) else None)
+            inputs.append(Input(source, each, name, each.connection))
+        setup = Setup(config, model, True, self._requests.stop, self._requests.reload)
+        return setup, inputs, file_hash(model.path)
+
+    def _all_sinks(self) -> list[Sink]:
+        return [*(self._sinks[key] for key in SINKS if key in self._sinks), *self._more_sinks]
+
+    def _reload_if_asked(self) -> None:
+        if not self._requests.reload.is_set():
+            return
+        self._requests.reload.clear()
+        try:
+            setup, inputs, model_hash = self._read()
+            old, new = self.setup.config, setup.config
+            if (new, model_hash) == (old, self._model_hash):
+                log.warning("reloaded; the config and the model are as they were")
+                return
+            self._listeners.check(inputs, setup.model)
+            keys = [key for key in SINKS if _of_sink(new, key) != _of_sink(old, key)]
+            at_once = new.model_copy(update={"wait_subscribers": 0})
+            sinks = _opened(setup._replace(config=at_once), keys)
+        except (StreamsedError, OSError) as error:
+            log.error("%s; going on with the old config and model", one_line(error))
+            return
+        self._listeners.change(inputs, setup.model)
+        for key in self._sinks.keys() & keys:
+            self._sinks.pop(key).close()
+        for sink in self._sinks.values():
+            sink.reload(setup)
+        self.setup, self._model_hash = setup, model_hash
+        self._sinks |= sinks
+        self._run.sinks = self._all_sinks()
+        log.warning("reloaded the config and the model")
+
+
+def _opened(setup: Setup, keys: Collection[str]) -> dict[str, Sink]:
+    """All of them or none."""
+    with ExitStack() as stack:
+        sinks = open_sinks(setup, stack, keys)
+        stack.pop_all()
+    return sinks
+
+
+def _waits(config: Config) -> bool:
+    return config.wait_device or len(config.source) > 1
+
+
+def _of_sink(config: Config, key: str) -> list[Any]:
+    """A sink's settings are the config keys that start with its own."""
+    return [value for name, value in config if name.startswith(key)]
