@@ -1,19 +1,29 @@
+import errno
 import json
+import os
 import re
+import resource
+import select
 import signal
+import socket
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
 
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from streamsed.config import MqttConfig
+from streamsed.config import Config, MqttConfig
+from streamsed.sinks.mqtt import link, node
 from streamsed.sinks.mqtt.broker import Broker
 from streamsed.sinks.mqtt.home_assistant import Device
+from streamsed.sinks.mqtt.sink import MqttSink
+from streamsed.sinks.sink import Setup, Update
 from streamsed.system.errors import StreamsedError
-from tests.processes import Running, assert_paired, need, until
+from tests.processes import Running, assert_paired, events_in, messages_of, need, run, until
 from tests.services import HttpRadio, Mosquitto
-from tests.signals import noise, stereo, write
+from tests.signals import burst, noise, stereo, write
 
 
 @pytest.fixture
@@ -74,6 +84,120 @@ def home(broker, prepare=lambda client: None):
     client.loop_stop()
 
 
+class Cable:
+    """Passes one client's bytes on to the broker, or while it `is_cut` loses them in silence."""
+
+    def __init__(self, broker):
+        self._server, self._port = socket.create_server(("127.0.0.1", 0)), broker.port
+        self.url, self.is_cut = f"mqtt://127.0.0.1:{self._server.getsockname()[1]}", False
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self):
+        while True:
+            near = self._server.accept()[0]
+            with (
+                near,
+                socket.create_connection(("127.0.0.1", self._port)) as far,
+                suppress(OSError),
+            ):
+                while data := (end := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                    if not self.is_cut:
+                        (far if end is near else near).sendall(data)
+
+
+@contextmanager
+def sensor(model, url):
+    """The sink, and a function that tells it of a start or an end, and then of a status."""
+    config, ons, ids = Config.load(None, {"mqtt": url, "name": "hall"}), {}, count(1)
+
+    def tell(label=None, state=None):
+        messages = []
+        if label:
+            on = ons.pop(label, None) or {"type": "event", "label": label, "id": next(ids)}
+            messages.append(on | {"state": state, "key": f"k{on['id']}", "score": 0.9})
+            ons.update({label: messages[0]} if state == "on" else {})
+        status = {"type": "status", "state": "listening", "time": 1, "level_dbfs": -50}
+        sink.send(Update("hall", (*messages, status | {"active": list(ons.values())})))
+
+    with closing(MqttSink(Setup(config, model, True, threading.Event()))) as sink:
+        yield sink, tell
+
+
+def test_an_event_in_an_unnoticed_cut_is_not_sent_late_and_an_earlier_one_gets_its_off(
+    toy, broker, monkeypatch
+):
+    monkeypatch.setattr(link, "ACK_S", 1.0)
+    cable = Cable(broker.start())
+    with home(broker) as seen, sensor(toy, cable.url) as (sink, tell):
+        tell("low", "on")
+        seen.shows(low="ON")
+        until(lambda: sink._nodes["hall"]._known_ons)
+        cable.is_cut = True
+        for label, state in (("high", "on"), ("high", "off"), ("low", "off")):
+            tell(label, state)
+        until(lambda: sink.is_failing("hall"))
+        cable.is_cut = False
+        until(lambda: tell() or seen.sensors()["low"] == "OFF")
+        assert not sink.is_failing("hall")
+    assert [(each["label"], each["state"]) for each in seen.events] == [
+        ("low", "on"),
+        ("low", "off"),
+    ]
+
+
+def test_a_connection_works_on_a_descriptor_above_1023(toy, broker):
+    with home(broker.start()) as seen, ExitStack() as stack:
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(2048, limits[0]), limits[1]))
+        for _ in range(1024):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        stack.enter_context(sensor(toy, broker.url))[1]("low", "on")
+        seen.shows(low="ON")
+
+
+def test_a_source_that_could_not_connect_is_named_tried_again_and_shown_as_it_is(
+    toy, broker, monkeypatch, caplog
+):
+    def no_descriptors(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with home(broker.start()) as seen, sensor(toy, broker.url) as (sink, tell):
+        with monkeypatch.context() as patch:
+            patch.setattr(node, "claim_node", no_descriptors)
+            tell("low", "on")
+            until(lambda: caplog.messages)
+        assert sink.is_failing("hall")
+        seen.shows(low="ON")
+    assert caplog.messages == [f"{broker.url}: Too many open files; trying again"]
+
+
+def test_sensors_are_unavailable_while_detection_is_stuck(toy, broker, monkeypatch):
+    monkeypatch.setattr(node, "STALE_S", 0.5)
+    with home(broker.start()) as seen, sensor(toy, broker.url) as (_, tell):
+        until(lambda: tell() or seen.sensors().get("low") == "OFF")
+        seen.shows(low="unavailable")
+
+
+def test_a_label_that_the_model_lacks_gets_a_sensor(toy, broker):
+    with home(broker.start()) as seen, sensor(toy, broker.url) as (_, tell):
+        tell()
+        seen.shows(low="OFF")
+        tell("washer", "on")
+        seen.shows(washer="ON", low="OFF")
+
+
+def test_a_replayed_folder_is_one_device_and_its_files_keep_their_names(toy_path, broker, tmp_path):
+    for name in "ab":
+        write(tmp_path / f"in/{name}.wav", burst())
+    words = ("--model", toy_path, "--no-publish", "--json", "--mqtt", broker.start().url)
+    with home(broker) as seen:
+        printed = events_in(messages_of(run("replay", tmp_path / "in", *words)))
+        until(lambda: len(seen.events) == 4)
+    assert seen.events == printed and {each["source"] for each in printed} == {"a.wav", "b.wav"}
+    assert {config["device"]["name"] for config in seen.configs()} == {"replay"}
+
+
 def test_sensors_follow_events_the_source_and_a_shutdown(live, broker, radio):
     with home(broker.start()) as seen, live("--mqtt", broker.url) as running:
         seen.shows(low="ON", high="OFF")
@@ -87,6 +211,10 @@ def test_sensors_follow_events_the_source_and_a_shutdown(live, broker, radio):
         until(lambda: len(seen.events) == 4)
     assert seen.events == [each for each in running.messages if each["type"] == "event"]
     assert "ON" not in seen.topics.values()
+    (low,) = [config for config in seen.configs() if config["name"] == "low"]
+    assert json.loads(seen.topics[low["json_attributes_topic"]]) == {
+        key: seen.events[-1][key] for key in ("key", "score", "delay_us", "azimuth_deg")
+    }
 
 
 def test_a_broker_that_is_late_killed_or_frozen_gets_the_right_states(live, broker, radio):
@@ -124,8 +252,9 @@ def test_a_crash_leaves_sensors_unavailable_and_a_restart_keeps_ids_and_clears_o
     assert {config["unique_id"] for config in seen.configs()} == {ids["high"], ids["Level"]}
 
 
-def test_two_processes_with_one_name_stay_connected_as_two_devices(live, broker):
-    with home(broker.start()) as seen, live("--mqtt", broker.url), live("--mqtt", broker.url):
+def test_two_processes_with_one_name_stay_connected_as_two_devices(live, broker, tmp_path):
+    words, service = ("--mqtt", broker.url), {"TMPDIR": str(tmp_path)}
+    with home(broker.start()) as seen, live(*words), live(*words, env=service):
         until(lambda: list(seen.topics.values()).count("online") == 2)
         assert len({config["device"]["identifiers"][0] for config in seen.configs()}) == 2
 
@@ -155,8 +284,8 @@ def test_tls_is_verified_and_credentials_come_from_the_environment(live, broker,
 
 def test_any_labels_give_distinct_topics_that_home_assistant_accepts():
     labels = ["a/b", "a b", "a_b", "#", "+", "犬", "level"]
-    device = Device("pi", "yard", labels, prefix="streamsed", discovery_prefix="homeassistant")
-    configs = device.discovery()
+    device = Device("pi", "yard", prefix="streamsed", discovery_prefix="homeassistant")
+    configs = device.discovery(labels)
     assert len({json.loads(text)["unique_id"] for text in configs.values()}) == len(labels) + 1
     for topic in configs:
         assert re.fullmatch(r"homeassistant/(binary_)?sensor/[\w-]+/[\w-]+/config", topic, re.ASCII)

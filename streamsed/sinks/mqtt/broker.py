@@ -1,33 +1,32 @@
 """Reaching an MQTT broker: its address, credentials and TLS, and a lasting client id."""
 
-import fcntl
+import errno
 import logging
 import os
 import socket
 import ssl
-import tempfile
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from streamsed.config import MqttConfig
+from streamsed.config import MqttConfig, broker_url
+from streamsed.sinks.mqtt.home_assistant import OFFLINE, Device
 from streamsed.system.errors import StreamsedError
 from streamsed.system.text import digest, slug
-from streamsed.system.urls import Url
 
 KEEPALIVE_S = 5
-MAX_QUEUED_EVENTS = 1000
 
 log = logging.getLogger(__name__)
 
 
 class Broker:
     def __init__(self, config: MqttConfig) -> None:
-        text = config.url.get_secret_value()
-        url = Url.parse(text if "://" in text else f"mqtt://{text}")
+        self._config, url = config, broker_url(config.url.get_secret_value())
         self.name = url.public
         try:
             place = urlsplit(self.name)
@@ -52,34 +51,45 @@ class Broker:
             or (config.password and config.password.get_secret_value())
         )
 
-    def client(self, node: str) -> Client:
-        """A client that connects, and keeps reconnecting, once its loop is started."""
-        client = Client(CallbackAPIVersion.VERSION2, client_id=f"streamsed{digest(node)}")
+    def device(self, node: str, name: str) -> Device:
+        config = self._config
+        return Device(node, name, prefix=config.prefix, discovery_prefix=config.discovery_prefix)
+
+    def connect(self, node: str, *, will_topic: str) -> Client:
+        """A client that has asked to be let in."""
+        client = Client(
+            CallbackAPIVersion.VERSION2, f"streamsed{digest(node)}", reconnect_on_failure=False
+        )
         if self._user:
             client.username_pw_set(self._user, self._password or None)
         if self._tls:
             client.tls_set_context(self._tls)
-        client.max_queued_messages_set(MAX_QUEUED_EVENTS)
-        client.reconnect_delay_set(1, 2)
-        client.connect_async(self._host, self._port, KEEPALIVE_S)
+        client.max_inflight_messages_set(0)
+        client.will_set(will_topic, OFFLINE, qos=1, retain=True)
+        client.connect(self._host, self._port, KEEPALIVE_S)
         return client
 
 
-def claim_node(source: str) -> tuple[str, int]:
-    """An id for this source on this host that survives a restart, and the lock that holds it.
+@contextmanager
+def claim_node(source: str) -> Iterator[str]:
+    """An id for this source on this host that survives a restart.
 
-    Two clients with one id would throw each other off the broker in turns.
+    Two clients with one id would throw each other off the broker in turns. It is held as an
+    abstract socket's name, which all users and services see, and which ends with its process.
+    Only Linux has those.
     """
-    for number in count(1):
-        node = slug(f"{socket.gethostname()} {source}" + f" {number}" * (number > 1))
-        path = Path(tempfile.gettempdir(), f"streamsed-{os.getuid()}-{node}.lock")
-        lock = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            continue
-        break
-    if number > 1:
-        log.warning("another process is called %r too; --name keeps their sensors apart", source)
-    return node, lock
+    with socket.socket(socket.AF_UNIX) as claim:
+        for number in count(1):
+            node = slug(f"{socket.gethostname()} {source}" + f" {number}" * (number > 1))
+            try:
+                if sys.platform == "linux":
+                    claim.bind(f"\0streamsed-{node}")
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+        if number > 1:
+            log.warning(
+                "another process is called %r too; --name keeps their sensors apart", source
+            )
+        yield node

@@ -1,46 +1,50 @@
 """One source as a Home Assistant device: its topics, and its retained messages."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 
+from streamsed.events import Message
 from streamsed.system.text import printable, slug
 
 ONLINE, OFFLINE = "online", "offline"
+_ATTRIBUTES = ("key", "score", "delay_us", "azimuth_deg", "elevation_deg", "direction_confidence")
 
 
 class Device:
-    def __init__(
-        self, node: str, name: str, labels: Sequence[str], *, prefix: str, discovery_prefix: str
-    ) -> None:
+    def __init__(self, node: str, name: str, *, prefix: str, discovery_prefix: str) -> None:
         self.base = f"{prefix}/{node}"
         self.availability_topic, self.level_topic = (
             f"{self.base}/availability",
             f"{self.base}/level",
         )
-        self._node, self._name, self._labels = f"streamsed_{node}", printable(name), labels
+        self._node, self._name = f"streamsed_{node}", printable(name)
         self._discovery_prefix = discovery_prefix
 
     @property
-    def own_topic_filters(self) -> list[str]:
+    def topic_filters(self) -> list[str]:
         """Where an earlier run, with other labels, may have left retained messages."""
         configs = [self._config_topic("binary_sensor", "+")] if self._discovery_prefix else []
-        return [f"{self.base}/sound/+", *configs]
+        return [f"{self.base}/sound/+", f"{self.base}/attributes/+", *configs]
 
-    def state_topic(self, label: str) -> str:
-        return f"{self.base}/sound/{slug(label)}"
+    def topics(self, labels: Sequence[str]) -> set[str]:
+        """Those under the filters that belong to `labels`."""
+        own = {self._topic(kind, label) for label in labels for kind in ("sound", "attributes")}
+        return own | {self._config_topic("binary_sensor", slug(label)) for label in labels}
 
-    def states(self, sounding: Collection[str], *, available: bool) -> dict[str, str]:
-        """Payloads by topic. Availability comes last, so that no stale state is ever shown."""
-        states = {
-            self.state_topic(label): "ON" if label in sounding else "OFF" for label in self._labels
-        }
-        return states | {self.availability_topic: ONLINE if available else OFFLINE}
+    def state(self, label: str, latest: Message | None, *, is_on: bool) -> dict[str, str]:
+        """Payloads by topic. Attributes come first, for an automation that the state sets off."""
+        state = {self._topic("sound", label): "ON" if is_on else "OFF"}
+        if latest is None:
+            return state
+        attributes = {key: latest[key] for key in _ATTRIBUTES if key in latest}
+        return {self._topic("attributes", label): json.dumps(attributes)} | state
 
-    def discovery(self) -> dict[str, str]:
+    def discovery(self, labels: Sequence[str]) -> dict[str, str]:
         if not self._discovery_prefix:
             return {}
-        origin = {"name": "streamsed", "sw_version": version("streamsed")}
+        origin = {"name": "streamsed", "sw_version": _version()}
         shared = {
             "availability_topic": self.availability_topic,
             "device": origin | {"identifiers": [self._node], "name": self._name},
@@ -50,10 +54,11 @@ class Device:
             self._config_topic("binary_sensor", slug(label)): {
                 "name": printable(label.replace("_", " ")),
                 "unique_id": f"{self._node}_sound_{slug(label)}",
-                "state_topic": self.state_topic(label),
+                "state_topic": self._topic("sound", label),
+                "json_attributes_topic": self._topic("attributes", label),
                 "device_class": "sound",
             }
-            for label in self._labels
+            for label in labels
         }
         configs[self._config_topic("sensor", "level")] = {
             "name": "Level",
@@ -65,5 +70,13 @@ class Device:
         }
         return {topic: json.dumps(config | shared) for topic, config in configs.items()}
 
+    def _topic(self, kind: str, label: str) -> str:
+        return f"{self.base}/{kind}/{slug(label)}"
+
     def _config_topic(self, component: str, name: str) -> str:
         return f"{self._discovery_prefix}/{component}/{self._node}/{name}/config"
+
+
+@cache
+def _version() -> str:
+    return version("streamsed")

@@ -1,0 +1,90 @@
+"""One connection to the broker, from its opening to its loss."""
+
+import select
+import socket
+import ssl
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.reasoncodes import ReasonCode
+
+ACK_S = 5.0
+POLL_MS = 500
+
+
+class Link:
+    """Never reconnects: paho would then send again what was not acknowledged, however old.
+
+    It is driven from here, since paho's own loop fails on descriptors above 1023. Its owner
+    keeps two threads from calling it at once, but for `wait`.
+    """
+
+    def __init__(self, client: Client, *, on_retained: Callable[[str], None]) -> None:
+        self.is_accepted = False
+        self._client, self._on_retained = client, on_retained
+        self._refusal: str | None = None
+        self._unacknowledged: dict[int, tuple[float, Callable[[], object]]] = {}
+        sock = client.socket()
+        if not isinstance(sock, socket.socket):
+            raise ConnectionError("the connection was lost")
+        # Or the kernel would go on trying to deliver what is left when the socket is closed.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._socket = sock
+        client.on_connect, client.on_message = self._on_connect, self._on_message
+        client.on_publish = self._on_publish
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._unacknowledged
+
+    def subscribe(self, filters: list[str]) -> None:
+        self._client.subscribe([(each, 0) for each in filters])
+
+    def publish(self, topic: str, payload: str, *, retain: bool = False) -> None:
+        self._client.publish(topic, payload, 0, retain)
+
+    def deliver(
+        self, topic: str, payload: str, *, retain: bool = False, then: Callable[[], object] = bool
+    ) -> None:
+        """At QoS 1. `then` is called when the broker has it."""
+        number = self._client.publish(topic, payload, 1, retain).mid
+        self._unacknowledged[number] = time.monotonic(), then
+
+    def wait(self) -> None:
+        if (number := self._socket.fileno()) >= 0 and not self._has_decrypted():
+            poller = select.poll()
+            poller.register(number, select.POLLIN | select.POLLOUT * self._client.want_write())
+            poller.poll(POLL_MS)
+
+    def turn(self) -> None:
+        """Reads and writes what it can, and raises if the connection is lost."""
+        if self._client.loop_read() or self._client.loop_write() or self._client.loop_misc():
+            raise ConnectionError(self._refusal or "the connection was lost")
+        oldest = next(iter(self._unacknowledged.values()), None)
+        if oldest and time.monotonic() - oldest[0] > ACK_S:
+            raise ConnectionError(f"no answer for {ACK_S:g} s")
+
+    def close(self, *, politely: bool) -> None:
+        """Unless it is closed `politely`, the broker publishes the last will."""
+        if politely and self._socket.fileno() >= 0:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
+            self._client.disconnect()
+        self._socket.close()
+
+    def _has_decrypted(self) -> bool:
+        return isinstance(self._socket, ssl.SSLSocket) and self._socket.pending() > 0
+
+    def _on_connect(self, client: Client, _: Any, flags: Any, reason: ReasonCode, __: Any) -> None:
+        self.is_accepted = not reason.is_failure
+        self._refusal = str(reason) if reason.is_failure else None
+
+    def _on_publish(self, client: Client, _: Any, number: int, *__: Any) -> None:
+        if sent := self._unacknowledged.pop(number, None):
+            sent[1]()
+
+    def _on_message(self, client: Client, _: Any, message: MQTTMessage) -> None:
+        if message.retain and message.payload:
+            self._on_retained(message.topic)

@@ -1,0 +1,189 @@
+"""One source at the broker: its name there, its events and its sensors."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from streamsed.events import Message, to_json, topic_of
+from streamsed.sinks.mqtt.broker import Broker, claim_node
+from streamsed.sinks.mqtt.home_assistant import OFFLINE, ONLINE, Device
+from streamsed.sinks.mqtt.link import Link
+from streamsed.sinks.trouble import Trouble
+from streamsed.system.text import printable
+
+LEVEL_EVERY_S = 5  # Home Assistant stores every change
+RETRY_S = 1.0
+STALE_S = 10.0  # without a status for this long, detection is stuck
+
+
+class Node:
+    """While the broker is away, only what is true now is kept: stale events would set off
+    automations long after the sound. An `on` that the broker acknowledged always gets its `off`.
+
+    Whatever fails, the connection is dropped, so that the last will makes the sensors unavailable.
+    """
+
+    _device: Device
+
+    def __init__(self, broker: Broker, name: str, labels: Sequence[str], trouble: Trouble) -> None:
+        self.is_failing, self.has_tried = False, threading.Event()
+        self._broker, self._name, self.labels, self._trouble = broker, name, labels, trouble
+        self._lock, self._closing = threading.RLock(), threading.Event()
+        self._link: Link | None = None
+        self._claim = ExitStack()
+        self._open: dict[int, Message] = {}
+        self._latest: dict[str, Message] = {}  # by label
+        self._known_ons: set[int] = set()
+        self._owed_offs: dict[int, Message] = {}
+        self._retained: dict[str, str] = {}
+        self._listening_until = self._level_at_s = 0.0
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        with self._lock:
+            self.labels = labels
+            if self._link:
+                self._describe(self._link)
+
+    def send(self, message: Message) -> None:
+        with self._lock:
+            try:
+                if message["type"] == "event":
+                    self._take_event(message)
+                elif self._link:
+                    self._link.publish(self._topic(message), to_json(message))
+                if message["type"] == "status":
+                    self._take_status(message)
+            except Exception:
+                if self._link:
+                    self._link.close(politely=False)
+                raise
+
+    def begin_to_close(self) -> None:
+        with self._lock:
+            self._closing.set()
+            if self._link:
+                self._say_goodbye(self._link)
+
+    def wait_until_closed(self, deadline: float) -> None:
+        self._thread.join(max(0, deadline - time.monotonic()))
+        self._claim.close()
+
+    def _take_event(self, event: Message) -> None:
+        self._latest[event["label"]] = event
+        if event["state"] == "on":
+            self._open[event["id"]] = event
+        else:
+            self._open.pop(event["id"], None)
+            if self._link or event["id"] in self._known_ons:
+                self._owed_offs[event["id"]] = event
+        if self._link:
+            self._deliver(self._link, event)
+            self._show(self._link, [event["label"]])
+
+    def _take_status(self, status: Message) -> None:
+        for missed in [on for on in status["active"] if on["id"] not in self._open]:
+            self._take_event(missed)
+        is_listening = status["state"] == "listening"
+        was_listening = bool(self._listening_until)
+        self._listening_until = time.monotonic() + STALE_S if is_listening else 0
+        if not self._link:
+            return
+        self._show(self._link, ())
+        is_due = not self._level_at_s or not 0 <= status["time"] - self._level_at_s < LEVEL_EVERY_S
+        if was_listening and is_listening and is_due:
+            self._level_at_s = status["time"]
+            self._link.publish(self._device.level_topic, str(status["level_dbfs"]), retain=True)
+
+    def _topic(self, message: Message) -> str:
+        return printable(f"{self._device.base}/{topic_of(message)}")
+
+    def _deliver(self, link: Link, event: Message) -> None:
+        link.deliver(self._topic(event), to_json(event), then=partial(self._delivered, event))
+
+    def _delivered(self, event: Message) -> None:
+        if event["state"] == "on":
+            self._known_ons.add(event["id"])
+        else:
+            self._known_ons.discard(event["id"])
+            self._owed_offs.pop(event["id"], None)
+
+    def _show(self, link: Link, labels: Sequence[str]) -> None:
+        """Availability comes last, so that no stale state is ever shown."""
+        sounding, states = {on["label"] for on in self._open.values()}, dict[str, str]()
+        for label in filter(self.labels.__contains__, labels):
+            states |= self._device.state(label, self._latest.get(label), is_on=label in sounding)
+        is_available = time.monotonic() < self._listening_until
+        self._retain(
+            link, states | {self._device.availability_topic: ONLINE if is_available else OFFLINE}
+        )
+
+    def _retain(self, link: Link, payloads: dict[str, str]) -> None:
+        for topic, payload in payloads.items():
+            if self._retained.get(topic) != payload:
+                link.publish(topic, payload, retain=True)
+                self._retained[topic] = payload
+
+    def _describe(self, link: Link) -> None:
+        """Subscribing brings what is retained, and so what other labels have left behind."""
+        self._own_topics = self._device.topics(self.labels)
+        self._retained = {}
+        link.subscribe(self._device.topic_filters)
+        for topic, config in self._device.discovery(self.labels).items():
+            link.publish(topic, config, retain=True)
+        self._show(link, self.labels)
+
+    def _on_retained(self, topic: str) -> None:
+        if self._link and topic not in self._own_topics:
+            self._link.publish(topic, "", retain=True)
+
+    def _say_goodbye(self, link: Link) -> None:
+        self._listening_until = 0
+        link.deliver(self._device.availability_topic, OFFLINE, retain=True)
+
+    def _run(self) -> None:
+        node = None
+        while True:
+            try:
+                node = node or self._claim.enter_context(claim_node(self._name))
+                self._serve(node)
+            except Exception as error:  # a node must never die in silence
+                self.is_failing = True
+                self._trouble.note(error)
+            self.has_tried.set()
+            if self._closing.wait(RETRY_S):
+                return
+
+    def _serve(self, node: str) -> None:
+        """One connection, until it is lost or the node closes."""
+        self._device = self._broker.device(node, self._name)
+        client = self._broker.connect(node, will_topic=self._device.availability_topic)
+        link, is_done = Link(client, on_retained=self._on_retained), False
+        try:
+            while not is_done:
+                link.wait()
+                with self._lock:
+                    link.turn()
+                    if link.is_accepted and not self._link:
+                        self._begin(link)
+                    if self._link:
+                        self._show(link, ())
+                        is_done = self._closing.is_set() and link.is_settled
+        finally:
+            with self._lock:
+                self._link = None
+                link.close(politely=is_done)
+
+    def _begin(self, link: Link) -> None:
+        self._link, self.is_failing = link, False
+        self.has_tried.set()
+        self._owed_offs = {n: off for n, off in self._owed_offs.items() if n in self._known_ons}
+        unknown = [on for number, on in self._open.items() if number not in self._known_ons]
+        for event in [*self._owed_offs.values(), *unknown]:
+            self._deliver(link, event)
+        self._describe(link)
+        if self._closing.is_set():
+            self._say_goodbye(link)
