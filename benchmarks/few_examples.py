@@ -16,8 +16,9 @@ import numpy as np
 import typer
 from sklearn.linear_model import LogisticRegression
 
+from offline.data.audio import SAMPLE_RATE
+from offline.data.clip_list import read_clip_list
 from offline.data.opening import open_dataset
-from offline.detection.everyday.corpus import SAMPLE_RATE, read_rows
 from offline.detection.own.learning import learn
 from offline.training.cache import cached_array, fingerprint
 from offline.training.tables import markdown_table, mean_and_spread
@@ -144,9 +145,15 @@ def main(
     data: Path, yamnet: Path, sounds: Literal["report", "design"] = "report", draws: int = 3
 ) -> None:
     clips = {label: clips_of(data / folder) for label, folder in SOUNDS[sounds].items()}
-    backgrounds = [data / row.path for row in read_rows(CLIPS, [BACKGROUNDS[sounds]])]
+    backgrounds = [
+        each.path for each in read_clip_list(CLIPS, data, [BACKGROUNDS[sounds]]).recordings
+    ]
     hours = sum(len(audio_of(path)) for path in backgrounds) / SAMPLE_RATE / 3600
-    everyday = [data / row.path for row in read_rows(CLIPS, ["train"]) if row.seconds < 20]
+    everyday = [
+        each.path
+        for each in read_clip_list(CLIPS, data, ["train"]).recordings
+        if each.duration_s < 20
+    ]
     peer = Yamnet(yamnet, random.Random(0).sample(everyday, PEER_NEGATIVES))
     print(f"{hours:.2f} h of backgrounds; clips:", {k: len(paths) for k, paths in clips.items()})
 

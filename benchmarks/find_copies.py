@@ -8,24 +8,26 @@ from pathlib import Path
 
 import typer
 
-from offline.detection.everyday.calibration import SPLITS
 from offline.detection.everyday.copies import find_copies
-from offline.detection.everyday.corpus import load_sounds, read_rows
 from offline.detection.everyday.settings import Recipe
+from offline.detection.everyday.validation import SPLITS
 from offline.training.configs import find_config
+
+TEST_SPLITS = ("test", "test-events", "background", "test-background")
 
 
 def main(data: Path, sets: list[str]):
-    table = Recipe.read(find_config("everyday")).clips
-    rows = read_rows(table, ["train", *SPLITS, "test", "background"])
-    new = [row for row in rows if row.source in sets]
+    recipe = Recipe.read(find_config("everyday"))
+    sounds = recipe.sounds(data, ["train", *SPLITS, *TEST_SPLITS])
+    new = [sound for sound in sounds if sound.recording.source in sets]
     if not new:
-        raise SystemExit(f"{table} has no clips of {', '.join(sets)}")
+        raise SystemExit(f"{recipe.clips} has no clips of {', '.join(sets)}")
+    known = [sound for sound in sounds if sound.recording.source not in sets]
     # A new set that is held out must not repeat a training clip either.
-    held_out = any(row.split != "train" for row in new)
-    known = [row for row in rows if row.source not in sets and (held_out or row.split != "train")]
-    for copy, original in find_copies(load_sounds(new, data), load_sounds(known, data)):
-        print(copy.row.path, original.row.path, original.row.split, sep="\t")
+    if all(sound.recording.subset == "train" for sound in new):
+        known = [sound for sound in known if sound.recording.subset != "train"]
+    for (copy, _), (original, _) in find_copies(new, known):
+        print(copy.name, original.name, original.subset, sep="\t")
 
 
 typer.run(main)

@@ -1,26 +1,35 @@
 """Prints the tables of docs/model-card.md.
 
-    python benchmarks/model_card DATA YAMNET.tflite [--model FILE] [--final]
+    python benchmarks/model_card DATA YAMNET.tflite [--model FILE] [--final] [--only TABLE]
 
 Without --final no test audio is read, so the figures may steer a change. YAMNet needs
 ai-edge-litert, and its scores are cached.
 """
 
+from collections import Counter
+from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
+from alerts import Alerts, cries_under_noise
 from clips import Results, confusions
 from conditions import MICROPHONES, drift, quiet_signals
 from onsets import timing
-from systems import Ours, Yamnet
 
-from offline.detection.everyday.corpus import load_sounds, read_rows
-from offline.detection.everyday.scoring import event_counts
+from offline.detection.evaluation.systems import DeployedModel
+from offline.detection.everyday.selection import OFFSET_LAG_S, PATTERNED
 from offline.detection.everyday.settings import Recipe
+from offline.detection.everyday.validation import BACKGROUND, QUIET_ROOM, SPLITS
 from offline.training.configs import find_config
 from offline.training.tables import markdown_table
+from offline.yamnet import HOP, WINDOW, StreamedYamnet
+from streamsed.model import Model
+from streamsed.options import DetectionOptions
 
+NAMES = ("streamsed", "YAMNet")
+ROOM_SETS = ("ovos",)
 TIMING = {
     "latency_median_s": "Median of `decided` minus the true onset, s",
     "latency_p90_s": "Its 90th percentile, s",
@@ -42,80 +51,151 @@ def show(header, rows):
     print(markdown_table(header, [[text(cell) for cell in row] for row in rows]), flush=True)
 
 
-def headline(results, labelled, backgrounds, alerts):
-    def row(name, split, figure):
-        return [name, *map(figure, results[split])]
+class Card:
+    def __init__(self, data, yamnet, model, final):
+        self.recipe, self.model = Recipe.read(find_config("everyday")), Model.load(model)
+        self.labels = [label for label in self.recipe.labels if label in self.model.info.labels]
+        self.ours = DeployedModel(self.model, DetectionOptions(labels=self.labels))
+        outputs = {c.label: c.yamnet_outputs for c in self.recipe.classes if c.label in self.labels}
+        self.systems = self.ours, StreamedYamnet(yamnet, outputs)
+        self.sounds = lambda *splits: self.recipe.sounds(data, splits)
+        self.judged = ("test", "test-events") if final else ("held-out",)
+        self.backgrounds = ("test-background", "background") if final else (BACKGROUND,)
+        self.labelled = list(dict.fromkeys(["valid", "held-out", *self.judged]))
 
-    def rate(labels):
-        return lambda r: f"{r.events(labels) / r.hours:.1f} ({r.events(labels)} in {r.hours:.2f} h)"
+    @cached_property
+    def results(self):
+        return {
+            split: [Results(system, self.sounds(split), self.labels) for system in self.systems]
+            for split in self.labelled
+        }
 
-    for split in labelled:
-        yield row(f"Clip mAP, `{split}`", split, lambda r: f"{r.mean_precision():.3f}")
-    yield row("ESC-50 fold 5, accuracy", "valid", lambda r: f"{r.esc50_accuracy():.3f}")
-    for split in labelled:
-        yield row(f"Alert recall, `{split}`", split, lambda r: r.recall(alerts))
-    for split in backgrounds:
-        yield row(f"False alerts an hour, `{split}`", split, rate(alerts))
-    labels = results["valid"][0].labels
-    yield row("Events of any class an hour, `quiet-room`", "quiet-room", rate(labels))
+    def alerts(self):
+        clips = self.sounds(*self.judged)
+        audio = {"validation": self.sounds(*SPLITS), "backgrounds": self.sounds(*self.backgrounds)}
+        patterned = [PATTERNED] * self.model.info.alarm_patterns
+        ours = Alerts(self.ours, self.recipe, clips=clips, patterned=patterned, **audio)
+        theirs = Alerts(self.systems[1], self.recipe, clips=clips, **audio)
+        points = {}
+        for sensitivity in ("low", "normal", "high"):
+            options = DetectionOptions(labels=ours.labels, sensitivity=sensitivity)
+            classes = DeployedModel(self.model, options).classes
+            points[f"streamsed, `--sensitivity {sensitivity}`"] = ours, classes
+        for rate in (0.5, 2, 10):
+            for name, each in zip(NAMES, (ours, theirs), strict=True):
+                points[f"{name}, at {rate} an hour"] = each, each.classes_at(rate)
+        rows, recalls = [], {}
+        for name, (each, classes) in points.items():
+            false = each.false(classes).total()
+            recalls[name] = [each.recalls(part, classes) for part in ("alone", "under")]
+            means = [np.mean(list(by_label.values())) for by_label in recalls[name]]
+            rows.append([name, f"{false / each.hours:.1f} ({false})", *means])
+        show(["", f"False an hour, in {ours.hours:.1f} h", "Recall", "Under music or talk"], rows)
+
+        names = ["streamsed, `--sensitivity normal`", *(f"{name}, at 2 an hour" for name in NAMES)]
+        sizes = Counter(clip.recording.label for clip in clips)
+        rows = [
+            [
+                label,
+                sizes[label],
+                *("{:.2f}, {:.2f}".format(*(r[label] for r in recalls[n])) for n in names),
+            ]
+            for label in ours.counted
+        ]
+        show(["Recall: alone, under", "Clips", *names], rows)
+        false = ours.false(points[names[0]][1])
+        show(["Set", "False alert", "Events"], [[*key, n] for key, n in false.most_common()])
+
+    def cries(self):
+        cries = list(cries_under_noise(self.sounds(*self.judged)))
+        heard = [[e.label for e in self.ours.run(cry).detections] for cry in cries]
+        print(f"Cries under noise: {sum('baby_cry' in each for each in heard)} of {len(cries)}\n")
+
+    def rooms(self):
+        rooms = [
+            s for s in self.sounds(BACKGROUND, *self.backgrounds) if s.recording.source in ROOM_SETS
+        ]
+        rows = []
+        for name, sounds in ("Rooms in use", rooms), ("Quiet rooms", self.sounds(QUIET_ROOM)):
+            for asked, system in ("default", DeployedModel(self.model)), ("all", self.ours):
+                results = Results(system, sounds, [])
+                counts = Counter(label for _, events in results.events for label in events)
+                top = ", ".join(f"{k} {n / results.hours:.0f}" for k, n in counts.most_common(5))
+                rows.append(
+                    [name, results.hours, asked, f"{counts.total() / results.hours:.0f}", top]
+                )
+        show(["", "Hours", "Labels", "Events an hour", "Commonest"], rows)
+        heard = [e.label for audio in quiet_signals() for e in self.ours.run(audio).detections]
+        print(f"In silence, dither, hiss and hum: {len(heard)} events {heard}\n")
+
+    def clips(self):
+        rows = [
+            [f"Clip mAP, `{split}`", *(f"{r.mean('clip_ap', self.labels):.3f}" for r in results)]
+            for split, results in self.results.items()
+        ]
+        accuracies = (f"{each.esc50_accuracy():.3f}" for each in self.results["valid"])
+        show(["Figure", *NAMES], [*rows, ["ESC-50 fold 5, accuracy", *accuracies]])
+        wrong = confusions([ours for ours, _ in self.results.values()], self.recipe.alerts)
+        show(["Clips of", "Gave", "Clips"], [[*pair, n] for pair, n in wrong.most_common(10)])
+
+    def classes(self):
+        rows = []
+        for each in self.model.info.classes:
+            cells = []
+            for ours, theirs in self.results.values():
+                figures = [r.mean("clip_ap", [each.label]) for r in (ours, theirs)]
+                text = "{:.2f} ({:.2f}), {:.2f}".format(
+                    *figures, ours.mean("clip_recall", [each.label])
+                )
+                cells.append("" if np.isnan(figures[0]) else text)
+            rows += [[each.label, *cells]] * any(cells)
+        show(["Class", *self.labelled], rows)
+
+    def timing(self):
+        # A streamed step of YAMNet's is the end of its window, this much later than the middle.
+        lags_s = OFFSET_LAG_S, (WINDOW - HOP) / 2 / 16_000
+        figures = list(timing(self.systems, lags_s, self.sounds(self.judged[0]), self.labels))
+        rows = [
+            [name, *(f"{each[key]:.3f}" if "psds" in key else each[key] for each in figures)]
+            for key, name in TIMING.items()
+        ]
+        show([f"Scenes from `{self.judged[0]}`", *NAMES], rows)
+
+    def drift(self):
+        valid = self.sounds("valid")
+        rain = np.concatenate([audio for recording, audio in valid if recording.label == "rain"])
+        probes = [sound for sound in valid if sound.recording.label in self.recipe.alerts][::4]
+        rows = []
+        for name, before in ("rain", rain), ("digital silence", np.zeros((1, 1))):
+            moved = list(drift(self.model, before, probes))
+            rows.append([name, len(moved), f"{np.median(moved):.3f}", f"{max(moved):.3f}"])
+        show(["After an hour of", "Alert clips", "Median change", "Largest"], rows)
+
+    def microphones(self):
+        split, rows = self.judged[0], []
+        clean = self.results[split][0].mean("clip_ap", self.labels)
+        for name, change in MICROPHONES.items():
+            changed = Results(
+                self.ours, self.sounds(split), self.labels, lambda a, f=change: f(a.astype("f4"))
+            )
+            loss = changed.mean("clip_ap", self.labels) - clean
+            rows.append([name, f"{loss:+.3f}", changed.mean("clip_recall", self.recipe.alerts)])
+        show([f"`{split}` through", "Change in mAP", "Alert recall"], rows)
 
 
-def per_class(classes, results, labelled):
-    for each in classes:
-        cells = [each.label, each.threshold, each.min_duration_s, f"{each.hold_s:g}"]
-        for split in labelled:
-            ours, theirs = results[split]
-            figures = ours.precision(each.label), theirs.precision(each.label)
-            text = "{:.2f} ({:.2f}), {:.2f}".format(*figures, ours.recall([each.label]))
-            cells.append("" if np.isnan(figures[0]) else text)
-        yield cells
+TABLES = ("alerts", "cries", "rooms", "clips", "classes", "timing", "drift", "microphones")
 
 
 def main(
-    data: Path, yamnet: Path, model: Path | None = None, final: bool = False, quick: bool = False
+    data: Path,
+    yamnet: Path,
+    model: Path | None = None,
+    final: bool = False,
+    only: Annotated[list[str] | None, typer.Option(help=", ".join(TABLES))] = None,
 ):
-    """--quick leaves out the cheap microphones, which take most of the time."""
-    recipe = Recipe.read(find_config("everyday"))
-    alerts, ours = recipe.settings.alerts, Ours(model)
-    systems = ours, Yamnet(yamnet, recipe)
-    names = [system.name for system in systems]
-    labelled = ["valid", "held-out", *["test"] * final]
-    backgrounds = ["valid-background", *["background"] * final]
-    splits = [*labelled, *backgrounds, "quiet-room"]
-    sounds = {split: load_sounds(read_rows(recipe.clips, [split]), data) for split in splits}
-    results = {split: [Results(system, sounds[split]) for system in systems] for split in splits}
-    last = labelled[-1]
-
-    show(["Figure", *names], headline(results, labelled, backgrounds, alerts))
-    header = ["Class", "Threshold", "Least s", "Hold s", *labelled]
-    show(header, per_class(ours.classes, results, labelled))
-    wrong = confusions([results[split][0] for split in splits], alerts)
-    show(["Clips of", "Gave", "Clips"], [[*pair, count] for pair, count in wrong.most_common(12)])
-
-    figures = list(timing(systems, sounds[last], recipe.labels))
-    rows = [
-        [name, *(f"{each[key]:.3f}" if "psds" in key else each[key] for each in figures)]
-        for key, name in TIMING.items()
-    ]
-    show([f"Scenes from `{last}`", *names], rows)
-
-    rain = np.concatenate([sound.audio for sound in sounds["valid"] if sound.row.label == "rain"])
-    probes = [sound for sound in sounds["valid"] if sound.row.label in alerts][::4]
-    rows = []
-    for name, before in ("rain", rain), ("digital silence", np.zeros((1, 1))):
-        moved = list(drift(ours.model, before, probes))
-        rows.append([name, len(moved), f"{np.median(moved):.3f}", f"{max(moved):.3f}"])
-    show(["After an hour of", "Alert clips", "Median change", "Largest"], rows)
-    for system in systems:
-        counts = event_counts(system.scores(quiet_signals()), system.classes, step_s=system.step_s)
-        heard = [each.label for each, n in zip(system.classes, counts.sum(0), strict=True) if n]
-        print(f"{system.name} in silence, dither, hiss and hum: {counts.sum()} events {heard}\n")
-
-    clean, rows = results[last][0].mean_precision(), []
-    for name, change in () if quick else MICROPHONES.items():
-        changed = Results(ours, sounds[last], lambda audio, f=change: f(audio.astype(np.float32)))
-        rows.append([name, f"{changed.mean_precision() - clean:+.3f}", changed.recall(alerts)])
-    show([f"`{last}` through", "Change in mAP", "Alert recall"], rows)
+    card = Card(data, yamnet, model, final)
+    for table in only or TABLES:
+        getattr(card, table)()
 
 
 typer.run(main)

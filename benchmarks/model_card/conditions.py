@@ -6,7 +6,7 @@ import av
 import numpy as np
 import soxr
 
-from offline.detection.everyday.corpus import SAMPLE_RATE
+from offline.data.audio import SAMPLE_RATE
 from streamsed.features.frontend import FrontEnd
 
 
@@ -67,6 +67,6 @@ def drift(model, before, sounds):
         front_end.reset()
         own = front_end.process(sound.audio.astype(np.float32))[None]
         own = own[:, : own.shape[1] // 2 * 2]
-        column = model.info.labels.index(sound.row.label)
+        column = model.info.labels.index(sound.recording.label)
         first, second = (model.run(own, state)[0][0, :, column].max() for state in (early, late))
         yield abs(first - second)

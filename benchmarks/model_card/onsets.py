@@ -3,14 +3,14 @@
 from collections import Counter
 
 import numpy as np
+from clips import spans
 
 from offline.data.dataset import Annotation, Recording
 from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
 from offline.data.scenes.mixer import ON_HOLD_S
 from offline.detection.evaluation.tally import Tally
-from offline.detection.everyday.calibration import LEAST_CLIPS
-from offline.detection.everyday.scoring import clip_events
 from offline.detection.everyday.settings import STEP_S
+from offline.detection.everyday.validation import LEAST_CLIPS
 
 SCENES = 300
 SETTINGS = SceneSettings(
@@ -25,27 +25,23 @@ SETTINGS = SceneSettings(
 JOIN_S = 1.0
 
 
-def timing(systems, sounds, labels):
+def timing(systems, lags_s, sounds, labels):
     """Each system's figures, as `streamsed evaluate` defines them."""
-    sizes = Counter(sound.row.label for sound in sounds)
+    sizes = Counter(sound.recording.label for sound in sounds)
     mixed = [label for label in labels if sizes[label] >= LEAST_CLIPS]
-    clips = [
-        prepare_clip(s.audio, mixed.index(s.row.label)) for s in sounds if s.row.label in mixed
-    ]
+    clips = [prepare_clip(audio, mixed.index(r.label)) for r, audio in sounds if r.label in mixed]
     mixer = SceneMixer(list(filter(None, clips)), classes=len(mixed), settings=SETTINGS)
     rng = np.random.default_rng(0)
     scenes = [mixer.scene(rng) for _ in range(SCENES)]
     recordings = [_recording(scene, mixed) for scene in scenes]
-    columns = [labels.index(label) for label in mixed]
-    for system in systems:
+    for system, lag_s in zip(systems, lags_s, strict=True):
+        columns = [[each.label for each in system.classes].index(label) for label in mixed]
         tally, aligned = (Tally(mixed, recordings, segment_s=1) for _ in range(2))
-        tables = system.streamed([scene.audio for scene in scenes])
-        for recording, table in zip(recordings, tables, strict=True):
-            times_s, scores = np.arange(len(table) + 1) * system.step_s, table[:, columns]
-            changes = clip_events(table, system.classes, step_s=system.step_s)
-            events = [_spans(changes, column) * system.step_s for column in columns]
-            tally.add(recording, scores.astype(float), times_s, events)
-            aligned.add(recording, scores.astype(float), (times_s - system.lag_s).clip(0), events)
+        for recording, scene in zip(recordings, scenes, strict=True):
+            output = system.run(scene.audio, columns)
+            scores, events = output.scores.astype(float), spans(output, mixed)
+            tally.add(recording, scores, output.times_s, events)
+            aligned.add(recording, scores, (output.times_s - lag_s).clip(0), events)
         yield tally.figures()[0] | {"aligned_psds1": aligned.figures()[0]["psds1"]}
 
 
@@ -65,9 +61,3 @@ def _recording(scene, labels):
         annotations=tuple(sorted(annotations)),
         group="",
     )
-
-
-def _spans(changes, column):
-    own = [change for change in changes if change.column == column]
-    pairs = zip(own[::2], own[1::2], strict=True)
-    return np.reshape([(on.onset, off.offset, on.decided) for on, off in pairs], (-1, 3))

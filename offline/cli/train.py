@@ -13,7 +13,8 @@ from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
 from offline.detection.everyday.settings import Recipe
-from offline.detection.everyday.training import save_weights, train_network, write_model
+from offline.detection.everyday.training import Run
+from offline.detection.everyday.weights import save_weights
 from offline.detection.own.learning import learn
 from offline.detection.own.results import results_table
 from offline.detection.own.settings import OwnSettings
@@ -90,17 +91,19 @@ def _train_lstm(request: Request) -> None:
 def _train_everyday(request: Request) -> None:
     check_out(request.out)
     recipe, weights = Recipe.read(request.config), request.out.with_suffix(".weights.pt")
-    with epoch_bar(recipe.settings.schedule.epochs) as on_epoch:
-        learner = train_network(
+    with progress_bar(1) as show:
+        run = Run(
             recipe,
             request.data,
             teachers=request.teachers,
             start=request.start,
             seed=request.seed,
-            on_epoch=on_epoch,
+            on_progress=lambda share: show(share, "the teachers listen"),
         )
-    save_weights(learner, weights)
-    write_model(learner.network, recipe, request.data, request.out)
+    with epoch_bar(recipe.settings.schedule.epochs) as on_epoch:
+        run.train(on_epoch)
+    save_weights(run.learner, weights)
+    typer.echo(f"{len(run.write_model(request.out).classes)} of {len(recipe.classes)} labels ship.")
     typer.echo(printable(f"Wrote {request.out}, and {weights} for a later --start."))
 
 

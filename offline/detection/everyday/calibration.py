@@ -1,131 +1,135 @@
-"""Sets each class's threshold, least duration and hold by tracking validation clips."""
+"""Chooses each label's thresholds and least duration from its peaks in validation audio.
+
+A threshold just above the third false peak in ten hours is luck, and the next ten hours pass it
+more often. So each peak is spread over its neighbouring thresholds before they are counted.
+"""
 
 from collections.abc import Sequence
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, special
+from scipy.special import expit, logit
 
-from offline.detection.everyday.corpus import Row, Sound
-from offline.detection.everyday.scoring import clip_events
-from offline.detection.everyday.settings import STEP_S, Costs, Recipe
+from offline.detection.everyday.validation import LEAST_CLIPS, MIN_DURATIONS_S, Validation
 from streamsed.audio.samples import Floats
-from streamsed.model import ClassInfo
 
-SPLITS = ("valid", "held-out", "valid-background", "quiet-room")
-# From 0.5: an hour of validation audio cannot show that a lower one is safe to leave on.
-THRESHOLDS = special.expit(np.arange(0, 3.1, 0.25)).round(2)
-QUIET_ROOM_DBFS = -55
-MIN_DURATIONS_S = (0.04, 0.08, 0.16, 0.32)
-HOLDS_S = (0.8, 1.2, 2.0)
-MAX_EVENTS_PER_CLIP = 1.2
-MAX_WAIT_S = 1.0
-LEAST_CLIPS = 5
-# A class leans on its group's costs as if they came from this many clips of its own.
-GROUP_CLIPS = 15
-# What training puts there: a frame's half, and the steps for which a target outlasts its sound.
-ONSET_LAG_S, OFFSET_LAG_S = 0.02, 0.16
+LOGITS = np.arange(-2.5, 7, 0.05)
+SPREAD = 0.3  # of a peak, in logits
+GROUP_CLIPS = 10  # a label leans on the others' recall as on this many clips of its own
+PRICES = np.geomspace(1e-4, 30, 300)  # of one false alert an hour, in a label's recall
+# Of labels that are no alerts: the logit below which hours of audio can't vouch for a threshold,
+# and how far a sensitivity moves it.
+LOWEST_LOGIT, SENSITIVITY_LOGIT = -0.6, 0.8
+
+Table = NDArray[np.float64]  # (least durations, thresholds), or one of those for each label
 
 
-def as_heard(sound: Sound) -> NDArray[np.floating]:
-    """Published recordings of quiet rooms have often been turned up; this turns them down."""
-    if sound.row.split != "quiet-room":
-        return sound.audio
-    audio = sound.audio.astype(np.float32)
-    return audio * np.float32(min(1, 10 ** (QUIET_ROOM_DBFS / 20) / (audio.std() + 1e-9)))
+class Rule(NamedTuple):
+    threshold: float
+    min_duration_s: float
 
 
-def calibrate(
-    recipe: Recipe, rows: Sequence[Row], tables: Sequence[Floats]
-) -> tuple[ClassInfo, ...]:
-    """`tables` holds each row's scores. Alerts form one group and the other classes another.
+class Choice(NamedTuple):
+    """Rules, with the mean recall and the false alerts an hour that validation expects of them."""
 
-    A background's label names a sound somewhere in it, which is neither due nor false there.
-    """
-    settings, classes = recipe.settings, {}
-    others = [label for label in recipe.labels if label not in settings.alerts]
-    for group, costs in (settings.alerts, settings.alert_costs), (others, settings.other_costs):
-        columns = {label: [t[:, recipe.labels.index(label)] for t in tables] for label in group}
-        surfaces = {label: _costs(label, rows, columns[label], costs) for label in group}
-        clips = {label: sum(_is_clip_of(label, row) for row in rows) for label in group}
-        counted = [k for k in group if clips[k] >= LEAST_CLIPS and k not in settings.ubiquitous]
-        measured = [surfaces[label] for label in counted]
-        for label in group:
-            note = "" if clips[label] >= LEAST_CLIPS else "too little real audio to be measured"
-            if not measured:
-                classes[label] = _candidate(label, 0.5, 0.08).model_copy(update={"note": note})
-                continue
-            own = clips[label] / (clips[label] + GROUP_CLIPS) if label in counted else 0
-            surface = own * surfaces[label] + (1 - own) * np.mean(measured, axis=0)
-            # A handful of clips make a jagged curve, whose deepest notch is luck.
-            surface = ndimage.gaussian_filter1d(surface, 1, axis=0, mode="nearest")
-            threshold, duration = np.unravel_index(surface.argmin(), surface.shape)
-            chosen = _candidate(label, THRESHOLDS[threshold], MIN_DURATIONS_S[duration])
-            positives = [
-                s for s, row in zip(columns[label], rows, strict=True) if _is_clip_of(label, row)
-            ]
-            hold_s = max(_hold_s(chosen, positives), settings.least_hold_s.get(label, 0))
-            classes[label] = chosen.model_copy(update={"hold_s": hold_s, "note": note})
-    return tuple(classes[label] for label in recipe.labels)
+    rules: dict[str, Rule]
+    recall: float
+    per_hour: float
 
 
-def _is_clip_of(label: str, row: Row) -> bool:
-    return row.label == label and row.split != "valid-background"
+class AlertTradeoff:
+    """Shares a rate of false alerts among labels, so that together they find the most."""
+
+    def __init__(self, validation: Validation, peaks: Floats, labels: Sequence[str]) -> None:
+        decisions, self._labels = validation.recipe.settings.decisions, labels
+        columns = [validation.recipe.labels.index(label) for label in labels]
+        self._recall = _recall(validation, peaks, columns)
+        false = ~validation.labelled & ~validation.is_clip[:, None]
+        self._rate = np.array([_per_hour(validation, peaks[..., c], false[:, c]) for c in columns])
+        confused = [validation.absent(column) & validation.is_clip for column in columns]
+        self._worth = self._recall - decisions.delay * np.array(MIN_DURATIONS_S)[:, None]
+        for worth, column, pieces in zip(self._worth, columns, confused, strict=True):
+            worth -= decisions.confusion * _per_hour(validation, peaks[..., column], pieces)
+
+    def at(self, price: float, like: Choice | None = None) -> Choice:
+        """With the least durations of `like`, if it is given."""
+        worth = self._worth - price * self._rate
+        if like:
+            kept = np.array([like.rules[label].min_duration_s for label in self._labels])
+            worth[kept[:, None] != MIN_DURATIONS_S] = -np.inf
+        places = [np.unravel_index(each.argmax(), each.shape) for each in worth]
+        at = (np.arange(len(places)), *np.transpose(places))
+        rules = {label: _rule(*place) for label, place in zip(self._labels, places, strict=True)}
+        return Choice(rules, float(self._recall[at].mean()), float(self._rate[at].sum()))
+
+    def within(
+        self, per_hour: float, least_recall: float = 0, like: Choice | None = None
+    ) -> Choice:
+        """The most eager choice at that rate, unless it would find less than `least_recall`."""
+        chosen = self.at(PRICES[0], like)
+        for price in PRICES[1:]:
+            stricter = self.at(price, like)
+            if chosen.per_hour <= per_hour or stricter.recall < least_recall:
+                break
+            chosen = stricter
+        return chosen
 
 
-def _candidate(label: str, threshold: float, min_duration_s: float) -> ClassInfo:
-    return ClassInfo(
-        label=label,
-        threshold=threshold,
-        off_threshold=round(threshold / 2, 2),
-        min_duration_s=min_duration_s,
-        hold_s=HOLDS_S[-1],
-        onset_lag_s=ONSET_LAG_S,
-        offset_lag_s=OFFSET_LAG_S,
+def sensitivities(
+    validation: Validation, peaks: Floats, alerts: Sequence[str]
+) -> list[dict[str, Rule]]:
+    """Every label's rule at low, normal and high sensitivity. `alerts` share the false alerts."""
+    recipe, decisions = validation.recipe, validation.recipe.settings.decisions
+    columns = range(len(recipe.classes))
+    worth = (
+        _recall(validation, peaks, columns) - decisions.delay * np.array(MIN_DURATIONS_S)[:, None]
     )
+    worth[..., LOGITS < LOWEST_LOGIT] = -np.inf
+    normal = {}
+    for column, own in zip(columns, worth, strict=True):
+        false, quiet = validation.absent(column), validation.is_quiet
+        own -= decisions.false_event * _per_hour(validation, peaks[..., column], false)
+        own -= decisions.quiet_event * _per_hour(validation, peaks[..., column], false & quiet)
+        normal[recipe.labels[column]] = _rule(*np.unravel_index(own.argmax(), own.shape))
+    sets = [
+        {label: _moved(rule, by) for label, rule in normal.items()}
+        for by in (SENSITIVITY_LOGIT, 0, -SENSITIVITY_LOGIT)
+    ]
+    if alerts:
+        tradeoff = AlertTradeoff(validation, peaks, alerts)
+        low, usual, high = decisions.false_alerts_per_hour
+        default = tradeoff.within(usual, decisions.least_recall)
+        rates = min(low, default.per_hour), max(high, default.per_hour)
+        strict, eager = (tradeoff.within(rate, like=default) for rate in rates)
+        sets = [a | b.rules for a, b in zip(sets, (strict, default, eager), strict=True)]
+    return sets
 
 
-def _costs(
-    label: str, rows: Sequence[Row], scores: Sequence[Floats], costs: Costs
-) -> NDArray[np.float64]:
-    """(thresholds, least durations): the share of clips missed, plus the other costs."""
-    candidates = [_candidate(label, *pair) for pair in product(THRESHOLDS, MIN_DURATIONS_S)]
-    counts, decided_s = _track(scores, candidates)
-    seconds = np.array([row.seconds for row in rows])
-    present = np.array([_is_clip_of(label, row) for row in rows], bool)
-    splits = np.array([row.split if row.label != label else "" for row in rows])
-    total = (counts[present] == 0).sum(axis=0) / max(present.sum(), 1)
-    for absent, cost in (
-        (splits == "valid-background", costs.background),
-        (splits == "quiet-room", costs.quiet),
-        (np.isin(splits, ["valid", "held-out"]), costs.confusion),
-    ):
-        total += cost * counts[absent].sum(axis=0) * 3600 / max(seconds[absent].sum(), 1)
-    # A clip waits from when the most eager candidate announces it; one that is missed has paid.
-    waits_s = np.nan_to_num(decided_s[present] - decided_s[present, :1]).clip(max=MAX_WAIT_S)
-    total += costs.delay * waits_s.sum(axis=0) / max(present.sum(), 1)
-    return np.reshape(total, (len(THRESHOLDS), -1))
+def _passing(peaks: Floats) -> Table:
+    """(pieces, least durations) -> how many pieces pass each rule."""
+    logits = logit(peaks[peaks[:, 0] > expit(LOGITS[0] - 6 * SPREAD)].clip(1e-6, 1 - 1e-6))
+    counts: Table = expit((logits[..., None] - LOGITS) / SPREAD).sum(axis=0)
+    return counts
 
 
-def _hold_s(chosen: ClassInfo, positives: Sequence[Floats]) -> float:
-    """The shortest hold at which a clip of the sound is, nearly always, one event."""
-    counts = _track(positives, [chosen.model_copy(update={"hold_s": s}) for s in HOLDS_S])[0]
-    fits = counts.sum(axis=0) <= MAX_EVENTS_PER_CLIP * counts.any(axis=1).sum()
-    return HOLDS_S[fits.argmax()] if fits.any() else HOLDS_S[-1]
+def _per_hour(validation: Validation, peaks: Floats, pieces: NDArray[np.bool_]) -> Table:
+    return _passing(peaks[pieces]) / max(float(validation.hours[pieces].sum()), 1e-9)
 
 
-def _track(
-    scores: Sequence[Floats], candidates: Sequence[ClassInfo]
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Two (clips, candidates): how many events one class's scores give under each candidate's
-    settings, and when the first is decided."""
-    counts = np.zeros((len(scores), len(candidates)), np.int64)
-    decided_s = np.full(counts.shape, np.nan)
-    for number, each in enumerate(scores):
-        if each.max() >= THRESHOLDS[0]:
-            table = np.tile(each[:, None], len(candidates))
-            for change in reversed(clip_events(table, candidates, step_s=STEP_S)):
-                counts[number, change.column] += change.is_on
-                decided_s[number, change.column] = change.decided * STEP_S
-    return counts, decided_s
+def _recall(validation: Validation, peaks: Floats, columns: Sequence[int]) -> Table:
+    present = [peaks[validation.present(column), :, column] for column in columns]
+    found = np.array([_passing(each) for each in present])
+    clips = np.array([len(each) for each in present])[:, None, None]
+    shares = (found / clips.clip(1))[clips.ravel() >= LEAST_CLIPS]
+    usual = shares.mean(axis=0) if len(shares) else expit(-LOGITS)
+    recall: Table = (found + GROUP_CLIPS * usual) / (clips + GROUP_CLIPS)
+    return recall
+
+
+def _rule(duration: np.integer, threshold: np.integer) -> Rule:
+    return Rule(round(float(expit(LOGITS[threshold])), 3), MIN_DURATIONS_S[duration])
+
+
+def _moved(rule: Rule, by: float) -> Rule:
+    return rule._replace(threshold=round(float(expit(logit(rule.threshold) + by)), 3))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from offline.detection.everyday.corpus import Sound
+from offline.data.audio import Sound
 
 FRAME_LENGTH, HOP_LENGTH, BINS = 512, 128, 128
 PAIRS_PER_PEAK = 6

@@ -1,110 +1,138 @@
 """The network with all that trains beside it, and its loss on endless scenes."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, max_pool1d, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
-from offline.data.scenes.clips import PAUSE
-from offline.detection.everyday.batches import Batch, Batches
-from offline.detection.everyday.distillation import Distillation, Voice
+from offline.data.scenes.clips import ON
+from offline.detection.everyday.drawing import Drawer
 from offline.detection.everyday.muon import Muon
-from offline.detection.everyday.settings import WINDOW_LENGTH, Recipe
-from offline.detection.everyday.teacher import Teacher
+from offline.detection.everyday.pool import Pool
+from offline.detection.everyday.recording import LogMel, chance
+from offline.detection.everyday.scenes import PAUSE_STEPS, Scenes
+from offline.detection.everyday.settings import STEP_LENGTH
+from offline.detection.everyday.targets import Bounds, delayed, held
+from offline.detection.everyday.teachers import Teacher, fast_precision
 from offline.detection.network import ConvLstm
-from offline.training.loop import best_device
 from offline.training.schedule import Schedule
 
-FRESH_STATE_CHANCE = 0.2
-# An onset ends a pause of this many steps. Its first steps are too few to name the sound by.
-PAUSE_STEPS, BLIND_STEPS, DUE_STEPS = 20, 2, 6
+WINDOW_STEPS = 50  # the teachers hear the end of each stretch of a scene that is this long
+SPILL_STEPS = 3  # these still speak of the stretch before
+DUE_STEPS = 4  # after the blind ones at an onset
+KEPT_STATE_CHANCE = 0.7
 
 
 class Learner(nn.Module):
-    """`hardness` is each clip's recent false alert score; hard clips are drawn more often."""
+    """`mimics` make the network's embedding predict all that each teacher says."""
 
-    hardness: Tensor
-
-    def __init__(self, recipe: Recipe, batches: Batches, teachers: Sequence[Teacher]) -> None:
+    def __init__(self, pool: Pool, bounds: Bounds, teachers: Sequence[Teacher]) -> None:
         super().__init__()
-        self.network = ConvLstm(len(recipe.labels))
-        nn.init.constant_(self.network.head.bias, -4.5)
-        for kernel in self.network.convs.parameters():
-            if kernel.ndim == 4:
-                kernel.data = kernel.data.to(memory_format=torch.channels_last)
-        self.distillation: Distillation | None = None
-        if teachers:
-            silence = np.zeros((1, WINDOW_LENGTH), np.float32)
-            voices = [
-                Voice(each.tag_count, each(silence)[1].shape[1], recipe.outputs(each.column))
-                for each in teachers
-            ]
-            self.distillation = Distillation(voices, student_size=self.network.head.in_features)
-        self.register_buffer("hardness", torch.zeros(len(batches.clips)))
-        self._batches, self._settings = batches, recipe.settings
-        self._alerts = [recipe.labels.index(label) for label in recipe.settings.alerts]
-        self._numbers = {clip: number for number, clip in enumerate(batches.clips)}
-        # Where a processor only emulates bfloat16, it is ten times slower than float32.
-        self._bfloat16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
+        recipe = pool.recipe
+        self.network = ConvLstm(len(recipe.classes))
+        nn.init.constant_(self.network.head.bias, -5)
+        self.network.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.convs[: recipe.settings.frozen_layers].requires_grad_(False)
+        self.mimics = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(2 * self.network.head.in_features, 1024),
+                nn.ReLU(),
+                nn.Linear(1024, each.tag_count + each.embedding_size),
+            )
+            for each in teachers
+        )
+        self.standards = nn.ModuleList(
+            nn.BatchNorm1d(each.embedding_size, eps=1e-3, affine=False, momentum=None)
+            for each in teachers
+        )
+        self.drawer, self.log_mel = Drawer(pool, bounds), LogMel()
+        self._pool, self._bounds, self._teachers = pool, bounds, tuple(teachers)
+        self._loss, self._alerts = recipe.settings.loss, pool.columns(recipe.alerts)
+        self._care = torch.where(pool.columns(recipe.core), 1, 0.6) + self._alerts
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._pool.recipe.settings.frozen_layers:
+            self.network.convs.eval()  # a long run's norms are better than a small batch's
+        return self
 
     def optimiser(self, network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
         inner = (self.network.convs[1:], self.network.project, self.network.lstm)
-        hidden = [weight for part in inner for weight in part.parameters() if weight.ndim > 1]
-        precision = torch.bfloat16 if self._bfloat16 else torch.float32
-        return Muon(network, schedule, hidden=hidden, precision=precision)
+        hidden = [w for part in inner for w in part.parameters() if w.ndim > 1 and w.requires_grad]
+        return Muon(network, schedule, hidden=hidden, precision=fast_precision())
+
+    def scenes(self, rng: np.random.Generator) -> Scenes:
+        return Scenes(self._pool, self._bounds, self.drawer, rng)
 
     def losses(self, rng: np.random.Generator) -> Iterator[Tensor]:
-        device = best_device()
-        self._batches.favour(1 + self._settings.mining * self.hardness.cpu().numpy())
-        state = torch.zeros(self._settings.batch_size, self.network.state_size, device=device)
-        for batch in _ahead(self._batches.endless(rng)):
-            features, targets, weights, heard = (torch.from_numpy(x).to(device) for x in batch[1:])
-            with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
-                logits, embedding, state = self.network(features, state)
-            # Most scenes go on from the last one's state, so that a long stream is nothing new.
-            state = state.detach() * (torch.rand(len(state), 1, device=device) > FRESH_STATE_CHANCE)
-            logits, loss = logits.float(), torch.zeros((), device=device)
-            if self.distillation:
-                loss, opinion = self.distillation(heard, logits, embedding, targets, weights)
-                # A clip's label covers neither all that is in it nor every loud moment of it.
-                weights = weights * torch.where(
-                    targets > 0, (5 * opinion).clamp(0.2, 1), opinion < 0.4
-                )
-            self._note_false_alerts(batch, logits.detach().sigmoid() * weights * (1 - targets))
-            weights = weights * (1 + targets) * urgency(targets, self._settings.onset_weight)
-            errors = binary_cross_entropy_with_logits(
-                logits, 0.98 * targets, weights, reduction="none"
-            )
-            yield loss + errors.sum(dim=2).mean()
+        scenes, like = self.scenes(rng), self._care
+        size = self._pool.recipe.settings.batch_size
+        state, ending = like.new_zeros(size, self.network.state_size), like.new_zeros(size, 1, 1)
+        for step in count():
+            if step % 50 == 0:
+                self.drawer.favour_hard()
+            batch = scenes.batch()
+            least, most = batch.bounds
+            # Most scenes go on from the last one's state, so that a long stream is nothing new,
+            # and only these may go on naming what it ended with.
+            goes_on = chance(KEPT_STATE_CHANCE, size, 1, like=like)
+            most[:, :8] = most[:, :8].maximum(ending * goes_on[..., None])
+            features, ending = self.log_mel(batch.audio), most[:, -1:]
+            precision = fast_precision()
+            with torch.autocast(like.device.type, precision, enabled=precision != torch.float32):
+                _, embedding, state = self.network(features, state.detach() * goes_on)
+            logits = self.network.head(embedding)
 
-    def _note_false_alerts(self, batch: Batch, false_scores: Tensor) -> None:
-        worst = false_scores[..., self._alerts].cpu().numpy().max(axis=2, initial=0)
-        for scene, scores, weights in zip(batch.scenes, worst, batch.weights, strict=True):
-            for clip, activity in scene.placements if weights.any() else ():
-                number, score = self._numbers[clip], scores[activity != PAUSE].max(initial=0)
-                self.hardness[number] += 0.3 * (float(score) - self.hardness[number])
+            excess = ((logits.detach().sigmoid() - most) * self._alerts).amax(2)[batch.scene]
+            self.drawer.note(batch.cell[batch.activity == ON], excess[batch.activity == ON])
+            loss = self._errors(logits, least, most)
+            yield loss + self._loss.teaching * self._copying(embedding, batch.dry)
+
+    def _errors(self, logits: Tensor, least: Tensor, most: Tensor) -> Tensor:
+        """Every step's, and once more those of the peaks, which alone decide events."""
+        scores = logits.detach().sigmoid()
+        errors = self._care * binary_cross_entropy_with_logits(
+            logits, scores.clamp(least, most), reduction="none"
+        )
+        is_absent, is_present = most < 0.3, least > 0.5
+        onset = (least - held(delayed(least, DUE_STEPS), PAUSE_STEPS)).clamp(min=0)
+        weights = 1 + 0.5 * least + self._loss.onset * onset + 2 * (self._alerts & is_absent)
+        total = (errors * weights).mean(1)
+        for where, weight in (
+            (is_absent, self._loss.false_peak),
+            (is_present, self._loss.missed_peak),
+        ):
+            peak = (scores * where).argmax(1, keepdim=True)
+            weights = weight * torch.where(self._alerts, 1, 0.3) * where.gather(1, peak)
+            total = total + (errors.gather(1, peak) * weights)[:, 0]
+        return total.sum(1).mean()
+
+    def _copying(self, embedding: Tensor, dry: Tensor) -> Tensor:
+        """The teachers get the scenes before the room and the microphone have spoiled them."""
+        taught = max(1, round(self._loss.taught_share * len(dry)))
+        windows = dry[:taught].reshape(-1, WINDOW_STEPS * STEP_LENGTH)
+        embedding = embedding[:taught].reshape(len(windows), WINDOW_STEPS, -1)
+        loss = embedding.new_zeros(())
+        for teacher, mimic, standard in zip(
+            self._teachers, self.mimics, self.standards, strict=True
+        ):
+            length = teacher.views[0][0]
+            tags, wanted = teacher(windows[:, -length:])
+            steps = embedding[:, max(SPILL_STEPS, (windows.shape[1] - length) // STEP_LENGTH) :]
+            copy = mimic(torch.cat([steps.mean(1), steps.amax(1)], 1))
+            own_tags, own = copy.split([teacher.tag_count, teacher.embedding_size], 1)
+            # The offset starts the mimic where nearly every tag is.
+            wrong = binary_cross_entropy_with_logits(own_tags - 7, tags.sigmoid(), reduction="sum")
+            loss = loss + wrong / len(tags) + 10 * mse_loss(own, _standardised(wanted, standard))
+        return loss / max(1, len(self._teachers))
 
 
-def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Each batch is made on another thread while the one before it is learned."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(batches.__next__)
-        while True:
-            batch, coming = coming.result(), pool.submit(batches.__next__)
-            yield batch
-
-
-def urgency(targets: Tensor, weight: float) -> Tensor:
-    """Factors for (scenes, steps, classes): `weight` where an event should have just been named."""
-    on = targets.transpose(1, 2)
-
-    def lately(flags: Tensor, steps: int) -> Tensor:
-        return max_pool1d(pad(flags, (steps - 1, 0)), steps, stride=1)
-
-    onsets = on * (1 - lately(pad(on, (1, -1)), PAUSE_STEPS))
-    blind = lately(onsets, BLIND_STEPS)
-    factors = 1 + on * ((weight - 1) * (lately(onsets, DUE_STEPS) - blind) - 0.5 * blind)
-    return factors.transpose(1, 2)
+def _standardised(values: Tensor, standard: nn.Module) -> Tensor:
+    """By all batches so far, as one batch can be a mere handful of windows."""
+    standard.train()(values)
+    result: Tensor = standard.eval()(values)
+    return result

@@ -1,124 +1,133 @@
-"""Runs a recipe, and keeps weights that a later run can go on from."""
+"""Runs a recipe: from recordings and teachers to a calibrated model file."""
 
+import copy
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
-from pickle import UnpicklingError
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
-from offline.detection.everyday.batches import Batches
-from offline.detection.everyday.calibration import SPLITS, as_heard, calibrate
-from offline.detection.everyday.corpus import Sound, load_sounds, read_rows
+from offline.detection.evaluation.systems import DeployedModel
+from offline.detection.everyday.calibration import AlertTradeoff
+from offline.detection.everyday.hearing import Hearing
 from offline.detection.everyday.learner import Learner
-from offline.detection.everyday.scoring import clip_scores
-from offline.detection.everyday.settings import FEATURES, STEP_S, WINDOW_STEPS, Recipe
-from offline.detection.everyday.teacher import open_teacher
+from offline.detection.everyday.pool import Pool
+from offline.detection.everyday.probe import Probe, fit_probe
+from offline.detection.everyday.selection import PATTERNED, shipped_classes, thresholded_alerts
+from offline.detection.everyday.settings import FEATURES, Recipe
+from offline.detection.everyday.targets import absent, cell_bounds, opinion
+from offline.detection.everyday.teachers import Teacher, open_teacher
 from offline.detection.everyday.tones import generated_sounds
+from offline.detection.everyday.validation import SPLITS, Validation
+from offline.detection.everyday.weights import load_weights
 from offline.detection.export import save
 from offline.detection.integers import integer_graph
-from offline.detection.network import ConvLstm
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import fit
+from streamsed.audio.samples import Floats
 from streamsed.model import ClassInfo, Model, ModelInfo
-from streamsed.system.errors import StreamsedError
-from streamsed.system.files import atomic_path
 
-SCALING_BATCHES = 8
+SCALING_SCENES = 96
 
 
-def train_network(
-    recipe: Recipe,
-    data: Path,
-    *,
-    teachers: Sequence[Path] = (),
-    start: Path | None = None,
-    seed: int = 0,
-    on_epoch: Callable[[History], None] | None = None,
-) -> Learner:
-    """Trains on the `train` rows, from the weights in `start` or from none."""
-    settings = recipe.settings
-    if teachers and round(settings.scenes.duration_s / STEP_S) % WINDOW_STEPS:
-        raise StreamsedError("with a teacher, scenes.duration_s must be a multiple of 2")
-    taggers = [open_teacher(path) for path in teachers]
-    rows = read_rows(recipe.clips, ["train"])
-    # Read now, so that a missing validation clip does not wait for the end of a long run.
-    load_sounds(read_rows(recipe.clips, SPLITS), data)
-    checkpoint = checkpoint_path(
-        settings.model_dump_json(), recipe.classes, rows, teachers, start, seed
-    )
-    batches = Batches(_training_sounds(recipe, data), recipe, taggers)
-    torch.manual_seed(seed)
-    learner = Learner(recipe, batches, taggers)
-    if start:
-        load_weights(learner, start)
-    fit(
-        learner,
-        learner.losses,
-        schedule=settings.schedule,
-        steps_per_epoch=settings.steps_per_epoch,
-        seed=seed,
-        checkpoint=checkpoint,
-        on_epoch=on_epoch,
-        make_optimiser=learner.optimiser,
-    )
-    return learner
+class Run:
+    """Reads the audio and lets the teachers describe it, which `on_progress` follows."""
 
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: Path,
+        *,
+        teachers: Sequence[Path] = (),
+        start: Path | None = None,
+        seed: int = 0,
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> None:
+        self.recipe, self._seed = recipe, seed
+        taggers = sorted(map(open_teacher, teachers), key=lambda each: each.column)
+        self.validation = Validation(recipe.sounds(data, SPLITS), recipe)
+        sounds = [*recipe.sounds(data, ["train"]), *generated_sounds(recipe.settings.tones)]
+        pool, logits = Pool(sounds, recipe), None
+        if taggers:
+            hearing = Hearing(pool, taggers, on_progress)
+            probe = fit_probe(pool, hearing, absent(pool))
+            logits = opinion(pool, hearing, probe)
+            del hearing
+            self._describe_validation(taggers, probe)
+        torch.manual_seed(seed)
+        self.learner = Learner(pool, cell_bounds(pool, logits), taggers).to(pool.device)
+        if start:
+            load_weights(self.learner, start)
+        clips = [(s.recording.name, s.recording.label, s.recording.kind) for s in pool.sounds]
+        # What is only decided after training can change without losing the run.
+        settings = recipe.settings.model_dump_json(exclude={"decisions", "description"})
+        keys = [each.key for each in taggers]
+        self._checkpoint = checkpoint_path(settings, recipe.labels, clips, keys, start, seed)
+        self._typical = self._typical_features()
 
-def write_model(network: ConvLstm, recipe: Recipe, data: Path, out: Path) -> ModelInfo:
-    """Exports the network in 8 bits, with scales set on training scenes, and thresholds on what
-    the exported file scores in validation."""
-    batches = Batches(_training_sounds(recipe, data), recipe).endless(np.random.default_rng(0))
-    features = [batch.features for batch in islice(batches, SCALING_BATCHES)]
-    graph = integer_graph(network, np.concatenate(features))
-    sounds = load_sounds(read_rows(recipe.clips, SPLITS), data)
-    info = ModelInfo(
-        description=recipe.settings.description,
-        features=FEATURES,
-        frames_per_step=network.frames_per_step,
-        classes=tuple(ClassInfo(label=label) for label in recipe.labels),
-    )
-    with atomic_path(out) as partial:
-        save(graph, info, partial)
-        model = Model.load(partial)
-        tables = [clip_scores(model, as_heard(sound)) for sound in sounds]
-        classes = calibrate(recipe, [sound.row for sound in sounds], tables)
-        info = info.model_copy(update={"classes": classes})
-        save(graph, info, partial)
-    return info
+    def train(self, on_epoch: Callable[[History], None] | None = None) -> None:
+        """Keeps the epoch that misses the fewest alerts at the default rate of false ones."""
+        has_alerts = self.validation.is_background.any() and thresholded_alerts(self.recipe)
+        fit(
+            self.learner,
+            self.learner.losses,
+            schedule=self.recipe.settings.schedule,
+            steps_per_epoch=self.recipe.settings.steps_per_epoch,
+            validate=self._missed_alerts if has_alerts else None,
+            seed=self._seed,
+            checkpoint=self._checkpoint,
+            on_epoch=on_epoch,
+            make_optimiser=self.learner.optimiser,
+        )
 
+    def write_model(self, out: Path) -> ModelInfo:
+        """With the labels that pass, and thresholds set on what the 8-bit network scores."""
+        return self._export(shipped_classes(self.validation, self.peaks()), out, patterns=True)
 
-def _training_sounds(recipe: Recipe, data: Path) -> list[Sound]:
-    recorded = load_sounds(read_rows(recipe.clips, ["train"]), data)
-    return [*recorded, *generated_sounds(recipe.settings.tones)]
+    def peaks(self) -> Floats:
+        silent = [
+            ClassInfo(label=each, threshold=1, off_threshold=1) for each in self.recipe.labels
+        ]
+        with TemporaryDirectory() as folder:
+            self._export(dict(enumerate(silent)), path := Path(folder, "all.onnx"), patterns=False)
+            return self.validation.peaks(DeployedModel(Model.load(path)).run)
 
+    def _missed_alerts(self) -> float:
+        tradeoff = AlertTradeoff(self.validation, self.peaks(), thresholded_alerts(self.recipe))
+        return 1 - tradeoff.within(self.recipe.settings.decisions.false_alerts_per_hour[1]).recall
 
-def save_weights(learner: Learner, path: Path) -> None:
-    """The network and the heads that train it, in half precision where the range allows."""
-    weights = {
-        name: value.half() if value.ndim > 1 else value
-        for name, value in learner.state_dict().items()
-        if name != "hardness"
-    }
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(weights, file)
+    def _export(self, classes: dict[int, ClassInfo], out: Path, *, patterns: bool) -> ModelInfo:
+        network = copy.deepcopy(self.learner.network).cpu()
+        head, network.head = network.head, nn.Linear(network.head.in_features, len(classes))
+        network.head.load_state_dict({k: v[list(classes)] for k, v in head.state_dict().items()})
+        info = ModelInfo(
+            description=self.recipe.settings.description,
+            features=FEATURES,
+            frames_per_step=network.frames_per_step,
+            classes=tuple(classes.values()),
+            alarm_patterns=patterns and PATTERNED in self.recipe.labels,
+        )
+        save(integer_graph(network, self._typical), info, out)
+        return info
 
+    def _typical_features(self) -> Floats:
+        """Of training scenes, on which the scales of the 8-bit network are set."""
+        torch.manual_seed(0)
+        scenes, size = (
+            self.learner.scenes(np.random.default_rng(0)),
+            self.recipe.settings.batch_size,
+        )
+        batches = range(min(8, -(-SCALING_SCENES // size)))
+        audio = torch.cat([scenes.batch().audio for _ in batches])[:SCALING_SCENES]
+        features: Floats = self.learner.log_mel(audio).cpu().numpy()
+        return features
 
-def load_weights(learner: Learner, path: Path) -> None:
-    """The file must hold the network; the heads start afresh if they had other teachers."""
-    try:
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-        learner.network.load_state_dict(_part(weights, "network."))
-    except (AttributeError, EOFError, KeyError, RuntimeError, UnpicklingError):
-        raise StreamsedError(f"{path}: not the weights of a network with these classes") from None
-    if learner.distillation:
-        heads, own = _part(weights, "distillation."), learner.distillation.state_dict()
-        if all(name in heads and heads[name].shape == own[name].shape for name in own):
-            learner.distillation.load_state_dict(heads)
-
-
-def _part(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {k.removeprefix(prefix): value for k, value in weights.items() if k.startswith(prefix)}
+    def _describe_validation(self, teachers: Sequence[Teacher], probe: Probe) -> None:
+        if self.validation.pieces:
+            pool = Pool(self.validation.pieces, self.recipe)
+            logits = opinion(pool, Hearing(pool, teachers), probe).float().cpu().numpy()
+            highest = np.maximum.reduceat(logits, pool.start.cpu().numpy())
+            self.validation.opinion[pool.kept] = highest

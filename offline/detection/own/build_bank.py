@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from offline.data.audio import SAMPLE_RATE, Sound, load_sounds
+from offline.data.clip_list import read_clip_list
 from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
-from offline.detection.everyday.corpus import SAMPLE_RATE, Sound, load_sounds, read_rows
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.own.bank import BANKS, Bank
 from offline.detection.own.embedding import Embedder, network_digest
@@ -43,12 +44,12 @@ def build_bank(sounds: Sequence[Sound], model: Model, *, scenes: int = SCENES) -
 
 def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> Iterator[Samples]:
     """Through the same rooms and microphones as a user's examples, or those would be learned."""
-    sizes = Counter((sound.row.source, sound.row.label) for sound in sounds)
+    sizes = Counter((sound.recording.source, sound.recording.label) for sound in sounds)
     weights = np.array(
         [
-            np.sqrt(max(1, row.seconds / CUT_S) / sizes[row.source, row.label])
+            np.sqrt(max(1, row.duration_s / CUT_S) / sizes[row.source, row.label])
             * FAVOURED.get(row.label, 1)
-            for row in (sound.row for sound in sounds)
+            for row in (sound.recording for sound in sounds)
         ]
     )
     length = CUT_S * SAMPLE_RATE
@@ -71,8 +72,8 @@ def _telling_steps(steps: Floats, rng: np.random.Generator) -> Floats:
 
 def main(data: Path) -> None:
     """DATA holds the recordings of configs/everyday/clips.tsv; only its `train` split is read."""
-    rows = read_rows(Path(str(files("configs") / "everyday" / "clips.tsv")), ["train"])
-    bank = build_bank([*load_sounds(rows, data), *generated_sounds(TONES)], Model.load())
+    clips = read_clip_list(Path(str(files("configs") / "everyday" / "clips.tsv")), data, ["train"])
+    bank = build_bank([*load_sounds(clips.recordings), *generated_sounds(TONES)], Model.load())
     bank.save(path := BANKS / f"{bank.network}.npz")
     typer.echo(f"Wrote {path}: {len(bank.scenes)} scenes, {path.stat().st_size / 1e6:.2f} MB")
 

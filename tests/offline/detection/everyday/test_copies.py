@@ -2,7 +2,7 @@ import numpy as np
 import soxr
 
 from offline.detection.everyday.copies import find_copies
-from offline.detection.everyday.corpus import Row, Sound
+from tests.offline.detection.everyday.recipes import sound
 
 
 def chirps(seed):
@@ -12,7 +12,7 @@ def chirps(seed):
 
 
 def named(name, audio):
-    return Sound(Row(name, "train", "", len(audio) / 16_000), audio.astype(np.float16))
+    return sound(audio.astype(np.float16), name=name)
 
 
 def test_a_quiet_noisy_excerpt_at_8_khz_is_found_and_its_like_is_not():
@@ -20,4 +20,6 @@ def test_a_quiet_noisy_excerpt_at_8_khz_is_found_and_its_like_is_not():
     excerpt = soxr.resample(soxr.resample(chirps(3)[12_345:45_000], 2, 1), 1, 2)
     copy = 0.05 * excerpt + np.random.default_rng(0).normal(0, 0.0005, excerpt.shape)
     new = [named("other", chirps(9)), named("copy", copy), named("silent", np.zeros((10, 1)))]
-    assert [(a.row.path, b.row.path) for a, b in find_copies(new, known)] == [("copy", "known3")]
+    assert [(a.recording.name, b.recording.name) for a, b in find_copies(new, known)] == [
+        ("copy", "known3")
+    ]

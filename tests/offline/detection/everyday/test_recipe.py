@@ -1,6 +1,4 @@
 import tomllib
-from collections import defaultdict
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,12 +6,11 @@ import soundfile
 import torch
 from torch import nn
 
-from offline.detection.everyday.batches import TEACHER_LEVEL, Batches
-from offline.detection.everyday.corpus import load_sounds, read_rows
-from offline.detection.everyday.scoring import clip_scores
+from offline.data.clip_list import read_clip_list
+from offline.detection.evaluation.systems import DeployedModel
 from offline.detection.everyday.settings import Recipe
-from offline.detection.everyday.teacher import open_teacher
-from offline.detection.everyday.training import save_weights, train_network, write_model
+from offline.detection.everyday.training import Run
+from offline.detection.everyday.weights import save_weights
 from offline.detection.export import trace
 from offline.detection.network import ConvLstm
 from offline.training.configs import find_config
@@ -24,13 +21,16 @@ CONFIG = """
 kind = "everyday"
 classes = "classes.tsv"
 clips = "clips.tsv"
-alerts = ["beep"]
-mining = 2
-warped_share = 0.1
-batch_size = 4
+batch_size = 2
 steps_per_epoch = {steps}
-scenes = {{ duration_s = 2, level_dbfs = [-25, -15], voices = [[1, 0]], background_chance = 0 }}
+drawing = {{ hard = 0.2 }}
+loss = {{ false_peak = 0.1, missed_peak = 0.1 }}
 schedule = {{ epochs = 2, learning_rate = 5e-3 }}
+"""
+CLASSES = """label\trole\tgroups\thold_s\tyamnet_outputs\taudioset_outputs
+beep\tcore\talerts,home\t1\t3\t3,4
+owl\tdetail\tanimals\t1\t7\t7
+buzz\tcore\t\t1\t9\t9
 """
 
 
@@ -48,7 +48,7 @@ def make_recipe(folder, steps=1):
         soundfile.write(folder / f"made/{number}.wav", sound(label, rng), 16_000)
         rows.append(f"made/{number}.wav\t{split}\t{label}\t1.0")
     (folder / "clips.tsv").write_text("\n".join([*rows, "made/absent.wav\ttest\tbeep\t1.0"]))
-    (folder / "classes.tsv").write_text("label\taudioset_outputs\nbeep\t3,4\nbuzz\t9\n")
+    (folder / "classes.tsv").write_text(CLASSES)
     (folder / "recipe.toml").write_text(CONFIG.format(steps=steps))
     return Recipe.read(folder / "recipe.toml")
 
@@ -56,11 +56,12 @@ def make_recipe(folder, steps=1):
 class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
-        self.tags = nn.Linear(128, 527)
+        self.tags = nn.Conv2d(8, 527, 1)
+        self.bands = nn.Conv2d(1, 8, (128, 1))
 
     def forward(self, spectrogram):
-        bands = spectrogram.mean(dim=(1, 3))
-        return self.tags(bands) - 4, bands
+        bands = self.bands(spectrogram).mean(dim=(2, 3), keepdim=True)
+        return self.tags(bands), bands
 
 
 @pytest.fixture
@@ -75,13 +76,21 @@ def teacher(tmp_path):
     return tmp_path / "teacher.onnx"
 
 
+def trained(recipe, folder, on_epoch=None, **options):
+    run = Run(recipe, folder, **options)
+    run.train(on_epoch)
+    return run
+
+
 def test_without_a_teacher_or_the_test_split_it_learns_its_labels(tmp_path):
     recipe = make_recipe(tmp_path, steps=25)
-    write_model(train_network(recipe, tmp_path).network, recipe, tmp_path, tmp_path / "m.onnx")
+    trained(recipe, tmp_path).write_model(tmp_path / "m.onnx")
     model = Model.load(tmp_path / "m.onnx")
-    for each in load_sounds(read_rows(recipe.clips, ["valid"]), tmp_path):
-        means = clip_scores(model, each.audio).mean(axis=0)
-        assert model.info.labels[means.argmax()] == each.row.label
+    assert model.info.labels == ("beep", "buzz")
+    assert model.info.classes[0].groups == ("alerts", "home")
+    for recording, audio in recipe.sounds(tmp_path, ["valid"]):
+        means = DeployedModel(model).run(audio).scores.mean(axis=0)
+        assert model.info.labels[means.argmax()] == recording.label
 
 
 def test_an_interrupted_run_with_a_teacher_ends_as_an_unbroken_one(tmp_path, teacher, monkeypatch):
@@ -90,93 +99,78 @@ def test_an_interrupted_run_with_a_teacher_ends_as_an_unbroken_one(tmp_path, tea
 
     recipe, epochs = make_recipe(tmp_path, steps=2), []
     with pytest.raises(KeyboardInterrupt):
-        train_network(recipe, tmp_path, teachers=[teacher], on_epoch=interrupt)
-    resumed = train_network(recipe, tmp_path, teachers=[teacher], on_epoch=epochs.append)
+        trained(recipe, tmp_path, teachers=[teacher], on_epoch=interrupt)
+    resumed = trained(recipe, tmp_path, teachers=[teacher], on_epoch=epochs.append)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
-    unbroken = train_network(recipe, tmp_path, teachers=[teacher])
+    unbroken = trained(recipe, tmp_path, teachers=[teacher])
     assert len(epochs) == 1
-    assert resumed.hardness.any()
-    assert resumed.distillation.probe.weight.any()
-    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
+    assert np.isfinite(resumed.validation.opinion).all()
+    torch.testing.assert_close(resumed.learner.state_dict(), unbroken.learner.state_dict())
 
 
 def test_a_run_goes_on_from_saved_weights_and_refuses_other_files(tmp_path, teacher):
     recipe = make_recipe(tmp_path)
-    first = train_network(recipe, tmp_path, teachers=[teacher] * 2)
+    first = trained(recipe, tmp_path, teachers=[teacher] * 2).learner
     with torch.no_grad():
-        first.network.head.bias[:] = first.distillation.probe.bias[:] = 3
+        first.network.head.bias[:] = first.mimics[1][2].bias[:] = 3
     save_weights(first, tmp_path / "w.pt")
-    second = train_network(
+    second = trained(
         recipe, tmp_path, teachers=[teacher] * 2, start=tmp_path / "w.pt", seed=1
-    )
+    ).learner
     assert second.network.head.bias.min() > 2.9
-    assert second.distillation.probe.bias.min() > 2.9
+    assert second.mimics[1][2].bias.min() > 2.9
     with pytest.raises(StreamsedError, match="not the weights"):
-        train_network(recipe, tmp_path, start=teacher)
+        Run(recipe, tmp_path, start=teacher)
     with pytest.raises(StreamsedError, match="neither EfficientAT"):
-        train_network(recipe, tmp_path, teachers=[tmp_path / "w.pt"])
+        trained(recipe, tmp_path, teachers=[tmp_path / "w.pt"])
 
 
 def test_a_missing_validation_clip_is_named_before_training(tmp_path):
     recipe = make_recipe(tmp_path)
     (tmp_path / "made/15.wav").unlink()
     with pytest.raises(StreamsedError, match=r"made/15\.wav"):
-        train_network(recipe, tmp_path, on_epoch=pytest.fail)
+        trained(recipe, tmp_path, on_epoch=pytest.fail)
 
 
 def test_the_shipped_recipe_credits_every_set_and_trains_on_none_that_judges_it():
     recipe = Recipe.read(find_config("everyday"))
     sources = tomllib.loads(recipe.clips.with_name("sources.toml").read_text(encoding="utf-8"))
-    for split in ("train", "held-out", "test"):
-        rows = read_rows(recipe.clips, [split])
-        assert {row.label for row in rows} <= {*recipe.labels, ""}
-        for name in {row.source for row in rows}:
-            assert sources[name][0]["use"] == split
+    uses = {"train": "train", "held-out": "held-out", "test": "test", "background": "test"}
+    for split, use in (uses | {"test-events": "test", "test-background": "test"}).items():
+        clips = read_clip_list(recipe.clips, recipe.clips.parent, [split])
+        assert set(clips.labels) <= set(recipe.labels)
+        for name in {each.source for each in clips.recordings}:
+            assert sources[name][0]["use"] == use
             assert sources[name][0]["terms"]
             assert all(len(part["commit"]) == 40 for part in sources[name])
-    assert recipe.labels == Model.load().info.labels
+    assert set(recipe.core) <= set(Model.load().info.labels) <= set(recipe.labels)
 
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("clips.tsv", b"1.0", b"nan", "lasts 'nan'"),
+        ("clips.tsv", b"1.0", b"0", "lasts '0'"),
         ("clips.tsv", b"buzz", b"bzz", "'bzz' is not a label"),
-        ("clips.tsv", b"buzz", b"b\xfczz", "not UTF-8"),
+        ("classes.tsv", b"detail", b"rare", "line 3.*role"),
         ("classes.tsv", b"buzz", b"beep", "none twice"),
-        ("recipe.toml", b'"beep"', b'"bleep"', "'bleep' is not a label"),
+        ("recipe.toml", b"batch_size", b'voices = ["bleep"]\nbatch_size', "'bleep' is not a label"),
     ],
 )
 def test_a_mistake_in_the_recipe_is_named_before_training(tmp_path, name, old, new, message):
     make_recipe(tmp_path)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new))
     with pytest.raises(StreamsedError, match=message):
-        train_network(Recipe.read(tmp_path / "recipe.toml"), tmp_path, on_epoch=pytest.fail)
+        trained(Recipe.read(tmp_path / "recipe.toml"), tmp_path, on_epoch=pytest.fail)
 
 
 def test_the_kept_weights_are_those_of_the_bundled_model():
-    model, network = Model.load(), ConvLstm(61).eval()
-    kept = torch.load(find_config("everyday").parent / "everyday/weights.pt")
+    model, recipe = Model.load(), Recipe.read(find_config("everyday"))
+    kept = torch.load(recipe.clips.with_name("weights.pt"))
+    network = ConvLstm(len(kept["network.head.bias"])).eval()
+    columns = [recipe.labels.index(label) for label in model.info.labels]
     network.load_state_dict({name: kept[f"network.{name}"] for name in network.state_dict()})
     features = np.random.default_rng(0).normal(-6, 3, (1, 40, 64)).astype(np.float32)
     logits, embedding, _ = network(torch.from_numpy(features), torch.zeros(1, network.state_size))
     scores, rounded, _ = model.run(features, model.initial_state())
-    assert np.allclose(logits.sigmoid().detach(), scores, atol=0.1)
+    assert np.allclose(logits[..., columns].sigmoid().detach(), scores, atol=0.1)
     assert np.linalg.norm(rounded - embedding.detach().numpy()) < 0.1 * np.linalg.norm(rounded)
-
-
-def test_a_scene_serves_twice_in_another_recording_with_what_all_teachers_heard(tmp_path, teacher):
-    recipe, tagger = make_recipe(tmp_path), open_teacher(teacher)
-    sounds = load_sounds(read_rows(recipe.clips, ["train"]), tmp_path)
-    batches = Batches(sounds, recipe, [tagger, tagger]).endless(np.random.default_rng(0))
-    uses = defaultdict(list)
-    for batch in islice(batches, 30):
-        for scene, heard in zip(
-            batch.scenes, np.split(batch.heard, len(batch.scenes)), strict=True
-        ):
-            voice = np.hstack(tagger(scene.dry.reshape(len(heard), -1) * TEACHER_LEVEL))
-            np.testing.assert_array_equal(heard, np.hstack([voice, voice]))
-            uses[id(scene.dry)].append(scene)
-    assert {len(each) for each in uses.values()} == {1, 2}
-    pairs = [each for each in uses.values() if len(each) == 2 and each[0].dry.any()]
-    assert not any(np.array_equal(first.audio, second.audio) for first, second in pairs)

@@ -1,0 +1,118 @@
+"""Alert recall against false alerts, by the tracker's events, at equal operating points."""
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from offline.data.audio import SAMPLE_RATE, Sound
+from offline.data.scenes import prepare_clip
+from offline.detection.evaluation.systems import tracked
+from offline.detection.everyday.calibration import PRICES, AlertTradeoff
+from offline.detection.everyday.validation import LEAST_CLIPS, Validation
+
+LEAD_S, MOST_UNDER_S = 4, 10
+MASKERS = ("music", "singing", "speech")
+
+
+class Alerts:
+    """One system on alert clips, alone and under other sound, and on backgrounds.
+
+    The `patterned` labels keep the system's own events, since no threshold decides them.
+    """
+
+    def __init__(self, system, recipe, *, validation, clips, backgrounds, patterned=()):
+        self._patterned = patterned
+        self.labels = [label for label in recipe.alerts if label not in patterned]
+        known = [each.label for each in system.classes]
+        columns = [known.index(label) for label in self.labels]
+        self._classes = [system.classes[column] for column in columns]
+        alerts = replace(recipe, classes=tuple(c for c in recipe.classes if c.label in self.labels))
+        chosen_on = Validation(validation, alerts)
+        peaks = chosen_on.peaks(lambda audio: system.run(audio, columns))
+        self._tradeoff = AlertTradeoff(chosen_on, peaks, self.labels)
+
+        sizes = Counter(clip.recording.label for clip in clips)
+        self.counted = [label for label in recipe.alerts if sizes[label] >= LEAST_CLIPS]
+        clips = [clip for clip in clips if clip.recording.label in self.counted]
+        parts = {"alone": clips, "under": list(under(clips, backgrounds)), "false": backgrounds}
+        self._alerts = recipe.alerts
+        self._outputs = {
+            part: [(sound.recording, system.run(sound.audio, columns)) for sound in sounds]
+            for part, sounds in parts.items()
+        }
+        self.hours = sum(each.recording.duration_s for each in backgrounds) / 3600
+
+    def classes_at(self, per_hour):
+        """Validation says how the thresholds move together; here they are slid to that rate."""
+
+        def classes(price):
+            rules = self._tradeoff.at(price).rules
+            return [
+                each.model_copy(
+                    update=rules[each.label]._asdict()
+                    | {"off_threshold": rules[each.label].threshold / 2}
+                )
+                for each in self._classes
+            ]
+
+        def is_within(price):
+            return self.false(classes(price)).total() <= per_hour * self.hours
+
+        return classes(PRICES[min(bisect_left(PRICES, True, key=is_within), len(PRICES) - 1)])
+
+    def false(self, classes):
+        """By (set, label)."""
+        return Counter(
+            (recording.source, each.label)
+            for recording, events in self._events("false", classes)
+            for each in events
+            if each.label != recording.label
+        )
+
+    def recalls(self, part, classes):
+        """Under other sound, an event that is over before the clip starts is not the clip's."""
+        found = {label: [] for label in self.counted}
+        start_s = LEAD_S if part == "under" else 0
+        for recording, events in self._events(part, classes):
+            own = [e for e in events if e.label == recording.label and e.offset_s > start_s]
+            found[recording.label].append(bool(own))
+        return {label: np.mean(each) for label, each in found.items()}
+
+    def _events(self, part, classes):
+        for recording, output in self._outputs[part]:
+            events = [each for each in output.detections if each.label in self._patterned]
+            yield recording, events + tracked(output.scores, output.times_s, classes)
+
+
+def under(clips, backgrounds):
+    """Each clip 4 s into music or talk, whose mean power is that of the trimmed clip."""
+    rng, maskers = np.random.default_rng(0), {}
+    for sound in backgrounds:
+        if sound.recording.label in MASKERS:
+            maskers.setdefault(
+                (sound.recording.label == "speech", sound.recording.source), []
+            ).append(sound.audio)
+    talk, music = (
+        [np.concatenate(v) for k, v in maskers.items() if k[0] is s] for s in (True, False)
+    )
+    for number, (recording, audio) in enumerate(clips):
+        if clip := prepare_clip(audio, None):
+            audio = clip.audio[: MOST_UNDER_S * SAMPLE_RATE].astype(np.float32)
+            sets = (talk, music)[number % 2] or talk or music
+            masker, length = sets[rng.integers(len(sets))], len(audio) + (LEAD_S + 1) * SAMPLE_RATE
+            first = rng.integers(max(1, len(masker) - length))
+            mixed = np.resize(masker[first : first + length], (length, 1)).astype(np.float32)
+            mixed /= mixed.std() + 1e-9
+            mixed[LEAD_S * SAMPLE_RATE : -SAMPLE_RATE] += audio / audio.std()
+            yield Sound(recording, (0.03 * mixed).clip(-1, 1))
+
+
+def cries_under_noise(clips):
+    """A minute of each crying clip, repeated, under white noise of the same mean power."""
+    rng, length = np.random.default_rng(0), 60 * SAMPLE_RATE
+    for recording, audio in clips:
+        if recording.label == "baby_cry" and (clip := prepare_clip(audio, None)):
+            cry = np.resize(clip.audio.astype(np.float32), (length, 1))
+            yield (0.03 * (cry / cry.std() + rng.normal(size=cry.shape))).astype(np.float32)

@@ -1,0 +1,81 @@
+"""Clips end to end in one tensor on the training device, with what is known of each."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from offline.data.audio import Sound
+from offline.data.scenes.clips import ON, prepare_clip
+from offline.detection.everyday.settings import STEP_LENGTH, Recipe
+from offline.training.loop import best_device
+from streamsed.system.errors import StreamsedError
+
+CELL_STEPS = 8  # audio is described, and drawn, in cells of this many steps
+CELL_LENGTH = STEP_LENGTH * CELL_STEPS
+LEVEL = 0.1  # of a clip's loud steps
+
+
+class Pool:
+    """`sounds` are those that are not silent, and `kept` their numbers. Each has whole cells.
+
+    Attributes:
+        audio: (steps, samples of a step).
+        activity: PAUSE, UNSURE or ON for each step.
+        start, end: Each clip's cells.
+        label, source: Each clip's column, or -1, and its place in `sources`.
+        clip, loud: Each cell's clip, and the share of its steps that are ON.
+    """
+
+    def __init__(self, sounds: Sequence[Sound], recipe: Recipe) -> None:
+        self.recipe, self.device = recipe, best_device()
+        prepared = [prepare_clip(sound.audio, None) for sound in sounds]
+        self.kept = [number for number, clip in enumerate(prepared) if clip]
+        self.sounds, clips = [sounds[number] for number in self.kept], list(filter(None, prepared))
+        if not clips:
+            raise StreamsedError(f"{recipe.clips}: there are no clips with any sound in them")
+        self.cells = self.put([-(-len(clip.activity) // CELL_STEPS) for clip in clips])
+        self.end = self.cells.cumsum(0)
+        self.start = self.end - self.cells
+
+        steps = int(self.end[-1]) * CELL_STEPS
+        audio = torch.zeros(steps, STEP_LENGTH, dtype=torch.float16)
+        activity = np.zeros(steps, np.uint8)
+        for clip, first in zip(clips, (self.start * CELL_STEPS).tolist(), strict=True):
+            own = slice(first, first + len(clip.activity))
+            samples = torch.tensor(clip.audio).float().view(-1, STEP_LENGTH)
+            audio[own] = samples.sub_(samples.mean()).mul_(LEVEL * clip.gain)
+            activity[own] = clip.activity
+        self.audio, self.activity = audio.to(self.device), self.put(activity)
+
+        recordings = [sound.recording for sound in self.sounds]
+        columns = {label: column for column, label in enumerate(recipe.labels)}
+        self.label = self.put([columns.get(each.label, -1) for each in recordings])
+        sources, places = np.unique([each.source for each in recordings], return_inverse=True)
+        self.sources: list[str] = sources.tolist()
+        self.source = self.put(places)
+        self.clip = torch.repeat_interleave(self.cells)
+        self.loud = (self.activity.view(-1, CELL_STEPS) == ON).float().mean(1)
+
+    def put(self, values: object) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def columns(self, labels: Collection[str]) -> Tensor:
+        return self.put(self.recipe.among(labels))
+
+    def own(self) -> Tensor:
+        """(clips, classes): each clip's label."""
+        return self.label[:, None] == torch.arange(len(self.recipe.classes), device=self.device)
+
+    def of_kind(self, kind: str) -> Tensor:
+        return self.put([sound.recording.kind == kind for sound in self.sounds])
+
+    def windows(self, cells: Tensor, length: int) -> Tensor:
+        """(cells, length): the audio around each cell, with zeros in place of other clips."""
+        count = -(-length // STEP_LENGTH)
+        first = cells * CELL_STEPS + (CELL_STEPS - count) // 2
+        steps, clips = first[:, None] + torch.arange(count, device=self.device), self.clip[cells]
+        inside = steps >= self.start[clips, None] * CELL_STEPS
+        inside &= steps < self.end[clips, None] * CELL_STEPS
+        return (self.audio[steps * inside].float() * inside[..., None]).flatten(1)[:, :length]

@@ -1,0 +1,131 @@
+"""Batches of overlapping scenes, mixed on the device, with bounds on each step's scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from offline.data.audio import SAMPLE_RATE
+from offline.data.scenes.clips import ON, PAUSE
+from offline.detection.everyday.drawing import Drawer
+from offline.detection.everyday.pool import CELL_STEPS, Pool
+from offline.detection.everyday.recording import Recorder, chance, uniform
+from offline.detection.everyday.settings import STEP_LENGTH
+from offline.detection.everyday.targets import Bounds, delayed, held
+
+STEPS = 200
+LENGTH = STEPS * STEP_LENGTH
+# Steps of source for one scene, and the share of layers at that speed.
+SPEEDS = {200: 0.37, 168: 0.07, 180: 0.1, 192: 0.11, 210: 0.11, 224: 0.1, 240: 0.07}
+# These are too far off for a label to hold, but a voice at any pitch is still no alert.
+WARPED_SPEEDS = {128: 0.02, 280: 0.03, 336: 0.02}
+# The share of scenes that have each layer, and its range in dB; then the same for backgrounds.
+LAYERS = ((0.95, -3, 0), (0.5, -14, 0), (0.2, -22, 0))
+BACKGROUNDS = ((0.3, -30, -6), (0.3, -8, 3))
+# Bounds outlast a sound, as a causal network cannot know at once that a pause is the end.
+LEAST_HOLD_STEPS, MOST_HOLD_STEPS = 5, 10
+# An onset ends a pause of this many steps. Its first steps are too few to name the sound by.
+PAUSE_STEPS, BLIND_STEPS = 20, 2
+
+
+class Batch(NamedTuple):
+    audio: Tensor  # (scenes, samples)
+    dry: Tensor  # the same before the room and the microphone
+    bounds: Bounds  # (scenes, steps, classes)
+    scene: Tensor  # (layers,): which one each lies in
+    cell: Tensor  # (layers, steps): where in the pool each step comes from
+    activity: Tensor  # (layers, steps)
+
+
+class Scenes:
+    def __init__(
+        self, pool: Pool, bounds: Bounds, drawer: Drawer, rng: np.random.Generator
+    ) -> None:
+        self._pool, self._bounds, self._drawer = pool, bounds, drawer
+        self._size = pool.recipe.settings.batch_size
+        self._recorder = Recorder(rng, length=LENGTH, count=16 * self._size, device=pool.device)
+        self._alerts = pool.columns(pool.recipe.alerts)
+        hz = torch.fft.rfftfreq(STEP_LENGTH, 1 / SAMPLE_RATE, device=pool.device)
+        self._bands = torch.nn.functional.one_hot((6 * torch.log1p(hz / 300)).long()).float()
+        self._hann = torch.hann_window(STEP_LENGTH, device=pool.device)
+
+    @torch.no_grad()
+    def batch(self) -> Batch:
+        like, size = self._hann, self._size
+        shares, lowest_db, highest_db = self._pool.put(LAYERS + BACKGROUNDS).T
+        shares[len(LAYERS) :] *= self._drawer.has_backgrounds
+        is_there = uniform(0, 1, size, len(shares), like=like) < shares
+        is_there[0, 0] = True
+        scene, kind = is_there.nonzero().T
+        gain_db = lowest_db[kind].lerp(highest_db[kind], uniform(0, 1, len(kind), like=like))
+
+        speeds = SPEEDS | WARPED_SPEEDS
+        speed = self._pool.put(list(speeds.values())).multinomial(len(kind), replacement=True)
+        speed = speed.sort().values  # so that the layers of one speed are mixed together
+        order = torch.randperm(len(kind), device=like.device)
+        scene, kind, gain_db = scene[order], kind[order], gain_db[order]
+        groups = (kind >= len(LAYERS)).split_with_sizes(speed.bincount(None, len(speeds)).tolist())
+        parts = [self._layers(g, n) for g, n in zip(groups, speeds, strict=True) if len(g)]
+        layers, cell, activity = (torch.cat(each) for each in zip(*parts, strict=True))
+        layers *= 10 ** (gain_db[:, None] / 20)
+        dry = self._recorder.noise(size).index_add_(0, scene, layers)
+
+        # A sound is heard where enough of it lies in bands that it dominates.
+        own = self._band_powers(layers) + 1e-12
+        clear = (own / (self._band_powers(dry)[scene] + 1e-12)).clamp(max=1)
+        is_heard = (activity == ON) & ((clear * own.sqrt()).sum(2) > 0.25 * own.sqrt().sum(2))
+        is_warped = (speed >= len(SPEEDS))[:, None]
+        unknown = is_warped[..., None] & ~(self._drawer.is_voice[cell, None] & self._alerts)
+        least = self._bounds.least[cell] * (is_heard & ~is_warped)[..., None]
+        most = self._bounds.most[cell].masked_fill_(unknown, 1) * (activity != PAUSE)[..., None]
+        least = held(self._highest(least, scene), LEAST_HOLD_STEPS)
+        least = least.minimum(held(delayed(least, BLIND_STEPS), PAUSE_STEPS))
+        bounds = Bounds(least, held(self._highest(most, scene), MOST_HOLD_STEPS))
+        return Batch(self._recorder.record(dry), dry, bounds, scene, cell, activity)
+
+    def _layers(self, loops: Tensor, length: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Stretches of `length` steps, each around a drawn cell, resampled to STEPS.
+
+        -> audio, and for each step its cell and activity.
+        """
+        pool, count, like = self._pool, len(loops), self._hann
+        cell, loops = self._drawer.draw(loops), loops[:, None]
+        first, end = (edge[pool.clip[cell], None] * CELL_STEPS for edge in (pool.start, pool.end))
+        offset = torch.arange(length, device=like.device)
+        offset = offset - (uniform(0.1, 0.9, count, 1, like=like) * length).long()
+        step = cell[:, None] * CELL_STEPS + CELL_STEPS // 2 + offset
+        before, after = 15 * 20 ** uniform(0, 1, 2, count, 1, like=like)
+        inside = loops | (step >= first) & (step < end) & (offset > -before) & (offset < after)
+        looped = first + (step - first) % (end - first - CELL_STEPS).clamp(min=1)
+        step = torch.where(loops, looped, step) * inside
+        # A cut fades over one step, but a clip's own start stays sharp.
+        opening = (inside & (inside.roll(1, 1) | (step == first))).float()[..., None]
+        closing = (inside & inside.roll(-1, 1)).float()[..., None]
+        ramp = torch.linspace(0, 1, STEP_LENGTH, device=like.device)
+        audio = (pool.audio[step] * opening.lerp(closing, ramp)).flatten(1)
+        if length != STEPS:
+            spectrum = torch.fft.rfft(audio)[:, : LENGTH // 2 + 1]
+            audio = torch.fft.irfft(spectrum * self._tilt(spectrum), LENGTH) * (STEPS / length)
+        source = ((torch.arange(STEPS, device=like.device) + 0.5) * length / STEPS).long()
+        return audio, step[:, source] // CELL_STEPS, (pool.activity[step] * inside)[:, source]
+
+    def _tilt(self, spectrum: Tensor) -> Tensor:
+        """Gains that wander within ±4 dB, about one turn an octave, for half of the layers."""
+        count, bins = spectrum.shape
+        place = torch.log1p(torch.linspace(0, 40, bins, device=spectrum.device)) * 1.6
+        knots = uniform(-4, 4, count, 7, like=place) * chance(0.5, count, 1, like=place)
+        hats = (1 - (place - torch.arange(7, device=place.device)[:, None]).abs()).clamp(min=0)
+        return torch.exp(0.1151 * knots @ hats)
+
+    def _band_powers(self, audio: Tensor) -> Tensor:
+        spectra = torch.fft.rfft(audio.view(len(audio), STEPS, STEP_LENGTH) * self._hann)
+        powers: Tensor = (spectra.real.square() + spectra.imag.square()) @ self._bands
+        return powers
+
+    def _highest(self, layers: Tensor, scene: Tensor) -> Tensor:
+        """(layers, steps, classes) -> the maximum in each scene."""
+        empty = torch.zeros(self._size, *layers.shape[1:], device=layers.device)
+        return empty.scatter_reduce_(
+            0, scene[:, None, None].expand_as(layers), layers.float(), "amax"
+        )

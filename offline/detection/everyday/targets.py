@@ -1,0 +1,67 @@
+"""The least and the most that each score should be, from teachers and labels together."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from offline.detection.everyday.hearing import Hearing
+from offline.detection.everyday.pool import Pool
+from offline.detection.everyday.probe import Probe
+
+# What a clip's label adds to the teachers' logit, and what its kind takes from it.
+LABEL_LOGIT, ABSENT_LOGIT = 3, -4
+
+
+class Bounds(NamedTuple):
+    """Two (..., classes). A score is only pushed when it lies outside them."""
+
+    least: Tensor
+    most: Tensor
+
+
+def absent(pool: Pool) -> Tensor:
+    """(clips, classes): a `calm` clip holds no alert, and a `curated` one no core sound but its
+    own, apart from those that lie unlabelled in so many clips. Of a `wild` one nothing is known."""
+    recipe = pool.recipe
+    exclusive = pool.columns(set(recipe.core) - set(recipe.settings.ubiquitous))
+    ruled_out = pool.of_kind("curated")[:, None] & exclusive
+    ruled_out |= pool.of_kind("calm")[:, None] & pool.columns(recipe.alerts)
+    return ruled_out & ~pool.own()
+
+
+def opinion(pool: Pool, hearing: Hearing, probe: Probe) -> Tensor:
+    """(cells, classes): the teachers' logits."""
+    cells = torch.arange(len(pool.clip), device=pool.device)
+    return torch.cat([probe(hearing(part)).half() for part in cells.split(2048)])
+
+
+def cell_bounds(pool: Pool, logits: Tensor | None) -> Bounds:
+    """For each cell, while its clip is loud. Without the teachers' `logits`, labels say it all.
+
+    A teacher's window spreads a short sound over its neighbours. So without a label the least is
+    the minimum over nearby cells, and the most is their maximum.
+    """
+    own, surest = pool.own()[pool.clip], pool.recipe.settings.loss.surest
+    if logits is None:
+        return Bounds(own.half() * surest, own.half())
+    scores = logits.add(own, alpha=LABEL_LOGIT).add_(absent(pool)[pool.clip], alpha=ABSENT_LOGIT)
+    least = most = scores.sigmoid_()
+    for shift in (-1, 1):
+        is_same_clip = (pool.clip.roll(shift) == pool.clip)[:, None]
+        near = torch.where(is_same_clip, scores.roll(shift, 0), scores)
+        least, most = least.minimum(near), most.maximum(near)
+    return Bounds(torch.where(own, scores, least).clamp_(max=surest), most.masked_fill_(own, 1))
+
+
+def held(values: Tensor, steps: int) -> Tensor:
+    """(scenes, steps, classes) -> the maximum over the last `steps`."""
+    span = 1
+    while span < steps:
+        shift = min(span, steps - span)
+        values, span = values.maximum(delayed(values, shift)), span + shift
+    return values
+
+
+def delayed(values: Tensor, steps: int) -> Tensor:
+    return torch.nn.functional.pad(values, (0, 0, steps, -steps))
