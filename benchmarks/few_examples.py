@@ -16,16 +16,16 @@ import numpy as np
 import typer
 from sklearn.linear_model import LogisticRegression
 
-from offline.data.audio import SAMPLE_RATE
+from offline.data.audio import SAMPLE_RATE, read_mono
 from offline.data.clip_list import read_clip_list
 from offline.data.opening import open_dataset
+from offline.detection.evaluation.systems import DeployedModel
 from offline.detection.own.learning import learn
 from offline.training.cache import cached_array, fingerprint
 from offline.training.tables import markdown_table, mean_and_spread
 from offline.yamnet import WINDOW, OpenedYamnet
-from streamsed import Detector
-from streamsed.audio.decoder import load_audio
 from streamsed.model import Model
+from streamsed.options import DetectionOptions
 
 CLIPS = Path(__file__).parents[1] / "configs" / "everyday" / "clips.tsv"
 # Every choice was made on `design`. `report` is only measured, and no label or file name of the
@@ -53,7 +53,7 @@ HOP, PEER_NEGATIVES = WINDOW // 4, 600
 
 @cache
 def audio_of(path):
-    return load_audio(path, SAMPLE_RATE)[0].mean(axis=1)
+    return read_mono(path)[:, 0]
 
 
 def clips_of(folder):
@@ -75,18 +75,13 @@ def ours(training, tests, backgrounds, seed):
         start_s = time.process_time()
         learn(open_dataset(data), out, seed=seed)
         cpu_s = time.process_time() - start_s
-        detector = Detector(
-            Model.load(out), sample_rate=SAMPLE_RATE, channels=1, labels=[*training]
-        )
-    columns = [detector.labels.index(label) for label in training]
+        system = DeployedModel(Model.load(out), DetectionOptions(labels=[*training]))
+    columns = [[each.label for each in system.classes].index(label) for label in training]
 
     def run(path):
-        detector.reset()
-        events, scores = detector.process(audio_of(path)), detector.scores
-        events += detector.flush()
-        top = np.concatenate([scores, detector.scores]).max(axis=0)[columns]
-        ons = [event.label for event in events if event.state == "on"]
-        return top, [ons.count(label) for label in training]
+        output = system.run(audio_of(path), columns)
+        ons = [event.label for event in output.detections]
+        return output.scores.max(axis=0), [ons.count(label) for label in training]
 
     tops, ons = map(np.array, zip(*map(run, tests), strict=True))
     return tops, ons > 0, sum(sum(run(path)[1]) for path in backgrounds), cpu_s
@@ -145,14 +140,10 @@ def main(
     data: Path, yamnet: Path, sounds: Literal["report", "design"] = "report", draws: int = 3
 ) -> None:
     clips = {label: clips_of(data / folder) for label, folder in SOUNDS[sounds].items()}
-    backgrounds = [
-        each.path for each in read_clip_list(CLIPS, data, [BACKGROUNDS[sounds]]).recordings
-    ]
+    backgrounds = [r.path for r in read_clip_list(CLIPS, data, [BACKGROUNDS[sounds]]).recordings]
     hours = sum(len(audio_of(path)) for path in backgrounds) / SAMPLE_RATE / 3600
     everyday = [
-        each.path
-        for each in read_clip_list(CLIPS, data, ["train"]).recordings
-        if each.duration_s < 20
+        r.path for r in read_clip_list(CLIPS, data, ["train"]).recordings if r.duration_s < 20
     ]
     peer = Yamnet(yamnet, random.Random(0).sample(everyday, PEER_NEGATIVES))
     print(f"{hours:.2f} h of backgrounds; clips:", {k: len(paths) for k, paths in clips.items()})

@@ -5,15 +5,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 from offline.data.tables import Row, Table
+from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
 MAX_LABEL_LENGTH = 200
-_BACKGROUND = ("background", "background noise")
+_BACKGROUND = ("background", "background_noise")
 _MAP_HEADERS = (("from", "to"), ("old", "new"), ("source", "target"), ("label", "class"))
 
 
@@ -31,22 +31,15 @@ def clean_label(text: str, place: object) -> str:
     return label
 
 
-@lru_cache(maxsize=4096)
-def label_key(label: str) -> str:
-    """The same for `Door slam`, `door_slam` and `door slam.`."""
-    folded = unicodedata.normalize("NFKC", label).casefold()
-    return re.sub(r"[\s_]+", " ", folded).strip().rstrip(".") or folded
-
-
 def is_background(label: str) -> bool:
-    return not label or label_key(label) in _BACKGROUND
+    return not label or spelled(label) in _BACKGROUND
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     """Each label's commonest spelling by its key; of equals, the short and lower-case one."""
     counts = Counter(labels)
     ranked = sorted(counts, key=lambda label: (counts[label], -len(label), label.islower(), label))
-    return {label_key(label): label for label in ranked}
+    return {spelled(label): label for label in ranked}
 
 
 @dataclass(frozen=True)
@@ -56,7 +49,7 @@ class LabelMap:
     targets: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, label: str) -> str:
-        return self.targets.get(label_key(label), label)
+        return self.targets.get(spelled(label), label)
 
     @classmethod
     def read(cls, path: Path | None) -> Self:
@@ -68,8 +61,8 @@ class LabelMap:
             if len(row.cells) != 2 or not all(row.cells):
                 raise row.error("expected two cells: a label, then its new name or 'background'")
             source, target = (clean_label(cell, row.place) for cell in row.cells)
-            earlier = targets.setdefault(label_key(source), target)
-            if label_key(earlier) != label_key(target):
+            earlier = targets.setdefault(spelled(source), target)
+            if spelled(earlier) != spelled(target):
                 raise row.error(f"{source!r} is already mapped to {earlier!r}")
         return cls(targets)
 

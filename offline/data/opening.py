@@ -6,11 +6,12 @@ from pathlib import Path
 from offline.data.checking import checked_recording, first_few, is_point
 from offline.data.dataset import Dataset, Recording
 from offline.data.groups import with_groups
-from offline.data.labels import LabelMap, label_key, usual_spellings
+from offline.data.labels import LabelMap, usual_spellings
 from offline.data.layouts.entries import Entry, FileIndex, counted
 from offline.data.layouts.folder import Folder
 from offline.data.layouts.recognition import read_layout, recognise
 from offline.data.options import DataOptions
+from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ def _checked(
     spellings = usual_spellings(label_map(mark.label) for mark in marks)
 
     def rename(label: str) -> str:
-        return spellings[label_key(label_map(label))]
+        return spellings[spelled(label_map(label))]
 
     recordings, causes = [], []
     missing = [entry for entry in entries if entry.audio is None and need_audio]

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 
 from offline.data.dataset import Subset
 from offline.data.label_files import LabelFile, Mark, NotALabelFileError
-from offline.data.labels import clean_label, is_background, label_key
+from offline.data.labels import clean_label, is_background
 from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.folder import Folder, Layout, Survey
 from offline.data.subsets import SUBSETS
 from offline.data.tables import Table
+from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
@@ -72,14 +73,14 @@ def _folders_name_classes(folder: Folder) -> bool:
         if not is_background(classes[audio][0])
     }
     labels = [
-        {label_key(mark.label) for mark in marks if not is_background(mark.label)}
+        {spelled(mark.label) for mark in marks if not is_background(mark.label)}
         for marks in files.values()
     ]
     if not any(labels):
         return True
     # A folder that corrections have emptied still counts.
     names = [_label(path.name, path) for path in index.folder.iterdir() if path.is_dir()]
-    keys = {label_key(name) for name in (*names, *(label for label, _ in classes.values()))}
+    keys = {spelled(name) for name in (*names, *(label for label, _ in classes.values()))}
     named_alike = any(keys & file_labels for file_labels in labels)
     if all(len(file_labels) <= 1 and file_labels <= keys for file_labels in labels):
         return True
@@ -117,7 +118,7 @@ def _read(folder: Folder) -> list[Entry]:
         if paths and not marks:
             label = "background" if is_negative else label
             logger.warning("%s: no times found, so all of the clip counts as %r", paths[0], label)
-        own = [mark for mark in marks if label_key(mark.label) == label_key(label)]
+        own = [mark for mark in marks if spelled(mark.label) == spelled(label)]
         marks = [replace(mark, label=label) for mark in own or marks]
         entry = Entry(name=index.name(audio), audio=audio, place=str(audio), subset=subset)
         entry.marks = marks or [Mark(place=str(audio), label=label)]

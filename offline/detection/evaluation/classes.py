@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from offline.data.labels import LabelMap, is_background, label_key
+from offline.data.labels import LabelMap, is_background
 from offline.detection.evaluation.systems import Detection, Output
+from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError, suggestion
 
 
@@ -19,15 +20,15 @@ class ClassMatch:
     def __init__(
         self, system: Sequence[str], data: Sequence[str], label_map: LabelMap, *, keep_all: bool
     ) -> None:
-        names = {label_key(label): label for label in data}
+        names = {spelled(label): label for label in data}
         self._targets: dict[str, str] = {}
         only_in_system = []
         for label in system:
             mapped = label_map(label)
             if is_background(mapped):
                 continue
-            if keep_all or not data or label_key(mapped) in names:
-                self._targets[label] = names.setdefault(label_key(mapped), mapped)
+            if keep_all or not data or spelled(mapped) in names:
+                self._targets[label] = names.setdefault(spelled(mapped), mapped)
             else:
                 only_in_system.append(label)
         self.labels = tuple(sorted(set(self._targets.values())))

@@ -86,11 +86,10 @@ class DeployedModel:
     def _stream(
         self, blocks: Iterable[NDArray[np.floating]], rate: int, channels: int, columns: Columns
     ) -> Output:
-        chosen = self._options.model_dump(exclude_defaults=True)
-        if (last := max(chosen.get("channels", [0]))) > channels:
+        options = self._options
+        if (last := max(options.channels or [0])) > channels:
             raise StreamsedError(f"no channel {last}; it has {channels}")
-        chosen.setdefault("channels", channels)
-        detector = Detector(self._model, sample_rate=rate, **chosen)
+        detector = Detector(self._model, sample_rate=rate, channels=channels, options=options)
         events, scores, ends_s = [], [], []
         for block in chain((each.astype(np.float32, copy=False) for each in blocks), [None]):
             events += detector.flush() if block is None else detector.process(block)

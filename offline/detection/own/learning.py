@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import expit
 
 from offline.data.dataset import Dataset
-from offline.data.labels import label_key
 from offline.data.layouts.entries import counted
 from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
@@ -24,6 +23,7 @@ from offline.detection.own.takes import ON, read_takes
 from offline.detection.own.thresholds import HeldOutPeaks
 from offline.training.cache import cached_array, checkpoint_path, fingerprint
 from offline.training.output import check_out
+from streamsed.labels import spelled
 from streamsed.model import ClassInfo, Model
 from streamsed.system.errors import StreamsedError
 
@@ -126,8 +126,8 @@ def _check(dataset: Dataset, base: Model, *, only_new: bool) -> None:
             f"{dataset.root}: {len(dataset.labels)} labels, but at most {MAX_LABELS} can be "
             "learned at once; --label-map joins labels"
         )
-    known = {label_key(label) for label in base.info.labels}
-    taken = [label for label in dataset.labels if label_key(label) in known]
+    known = {spelled(label) for label in base.info.labels}
+    taken = [label for label in dataset.labels if spelled(label) in known]
     if taken and not only_new:
         raise StreamsedError(
             f"{base.path.name} already has {counted(taken, 'label')}; give yours another name, "

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from offline.detection.evaluation.systems import tracked
 from offline.detection.own.folds import Folds
 from offline.detection.own.heads import Heads
 from offline.detection.own.takes import FADING_S, OFF, ON, Take, runs
 from offline.training.tables import markdown_table
-from streamsed.detection.tracker import Tracker
 from streamsed.model import ClassInfo
 from streamsed.system.text import printable
 
@@ -51,14 +51,15 @@ def count_held_out(
     known = folds.learners(fold_of).T @ heard
     examples: dict[tuple[int, object], list[bool]] = defaultdict(list)
     for take, fold in zip(takes, fold_of, strict=True):
-        tracker = Tracker([result.info for result in results], step_s=step_s)
         scores = expit(heads.logits(take.embedding[None], take.extras[None], fold)[0])
-        ends = [
-            change for change in (*tracker.process(scores), *tracker.flush()) if not change.is_on
-        ]
+        found = tracked(scores, np.arange(len(scores) + 1.0) * step_s, [r.info for r in results])
         for column, result in enumerate(results):
             marks = take.marks[:, column]
-            events = [slice(int(e.onset), int(e.offset) + 1) for e in ends if e.column == column]
+            events = [
+                slice(round(e.onset_s / step_s), round(e.offset_s / step_s) + 1)
+                for e in found
+                if e.label == result.info.label
+            ]
             is_tested = fold < folds.count and known[fold, column]
             if is_tested:
                 result.false_events += sum(bool((marks[steps] == OFF).all()) for steps in events)
