@@ -13,8 +13,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from offline.bits.inputs import Pcm
 from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
+from offline.data.absence import is_background
 from offline.data.dataset import Annotation, Dataset, Recording
-from offline.data.labels import is_background
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
@@ -30,7 +30,7 @@ _NOT_A_CLASS = "_background_noise_"
 
 def open_clips(folder: Path, options: DataOptions | None = None) -> Dataset:
     """Like `open_dataset`, but a folder that a detector takes for negatives is a class too."""
-    dataset = open_dataset(folder, options)
+    dataset = open_dataset(folder, options, negatives=False)
     recordings = [
         _with_one_label(recording)
         for recording in dataset.recordings

@@ -37,7 +37,7 @@ _OPTIONS = {
         bool,
         typer.Option(
             "--skip-missing",
-            help="Leave out recordings that are absent, unreadable or don't fit their labels.",
+            help="Leave out unlabelled rows, and recordings that are absent or don't fit.",
             rich_help_panel="Data",
         ),
     ],

@@ -9,27 +9,35 @@ import soundfile
 
 from offline.data.dataset import Annotation, Recording
 from offline.data.label_files import Mark
-from offline.data.labels import is_background
 from offline.data.layouts.entries import Entry
 from streamsed.audio.decoder import Decoder
 from streamsed.system.errors import StreamsedError
 
 # Labels are rounded, and codecs pad or trim a frame or two. So much is cut off without a word.
 OVERHANG_S = 0.1
+_SAMPLE_BYTES = {"PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4}
+_HEADER_BYTES = 1024
 
 
 def checked_recording(entry: Entry, rename: Callable[[str], str]) -> Recording:
-    """Raises if the audio is unreadable or a label does not fit it."""
+    """Raises if the audio is unreadable or a label does not fit it.
+
+    `rename` gives no name to a label that says that there is no sound.
+    """
+    rate, digest = None, ""
     if entry.audio is None:
         duration_s = max((mark.times_s[1] for mark in entry.marks if mark.times_s), default=0.0)
-        digest = ""
     else:
-        duration_s = _duration_s(entry.audio)
+        duration_s, rate = _duration_and_rate(entry.audio)
         with entry.audio.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-    sounds = [mark for mark in entry.marks if not is_background(rename(mark.label))]
-    marks = [mark for mark in sounds if not is_point(mark)]
+    sounds = [
+        m for m in entry.marks if rename(m.label) or (not m.label and (m.is_point or m.is_unclear))
+    ]
+    marks = [mark for mark in sounds if not (mark.is_point or mark.is_unclear)]
     if sounds and not marks:  # it would pass for audio without the sound
+        if sounds[0].is_unclear:
+            raise StreamsedError(f"{sounds[0].place}: no clear label for {entry.name}")
         raise StreamsedError(f"{sounds[0].place}: only point labels; give each a start and an end")
     if misfits := [f"{m.place}: {m.label!r} {c}" for m in marks if (c := _misfit(m, duration_s))]:
         raise StreamsedError(first_few(misfits))
@@ -42,37 +50,41 @@ def checked_recording(entry: Entry, rename: Callable[[str], str]) -> Recording:
             Annotation(onset_s, min(offset_s, duration_s), rename(mark.label))
             for mark, (onset_s, offset_s) in zip(marks, spans_s, strict=True)
         ),
+        denied=tuple(
+            Annotation(*(mark.times_s or (0.0, duration_s)), rename(mark.label))
+            for mark in entry.denied
+            if rename(mark.label)
+        ),
+        is_partial=entry.is_partial,
         group=entry.source,
         timed=all(mark.times_s for mark in marks),
         fold=entry.fold,
         subset=entry.subset,
         context=entry.context,
+        sample_rate=rate,
         digest=digest,
     )
-
-
-def is_point(mark: Mark) -> bool:
-    """A click in Audacity makes one, and TUT 2017 has one too."""
-    return mark.times_s is not None and mark.times_s[0] == mark.times_s[1]
 
 
 def first_few(causes: list[str]) -> str:
     return "; ".join(causes[:3]) + (f"; and {len(causes) - 3} more" if len(causes) > 3 else "")
 
 
-def _duration_s(audio: Path) -> float:
-    # Opening a decoder takes milliseconds, which adds up over 100,000 clips. Only a WAV's
-    # header is trusted, as that of a compressed file may guess the length from the bit rate.
+def _duration_and_rate(audio: Path) -> tuple[float, int]:
+    # Opening a decoder takes milliseconds, which adds up over 100,000 clips. But a compressed
+    # file's header may guess the length, and after a power cut a WAV holds more than its own says.
     if audio.suffix.lower() == ".wav":
         with audio.open("rb") as file, suppress(soundfile.SoundFileError):
             info = soundfile.info(file)
-            if info.frames and info.format.startswith("WAV") and "MPEG" not in info.subtype:
-                return float(info.duration)
+            width = _SAMPLE_BYTES.get(info.subtype, 0)
+            unread = audio.stat().st_size - info.frames * info.channels * width
+            if info.frames and width and unread < _HEADER_BYTES:
+                return float(info.duration), info.samplerate
     with Decoder(audio) as decoder:
         samples = sum(len(block) for block in decoder.blocks(block_s=10))
         if not samples:
             raise StreamsedError(f"{audio}: the recording is empty")
-        return samples / decoder.sample_rate
+        return samples / decoder.sample_rate, decoder.sample_rate
 
 
 def _misfit(mark: Mark, duration_s: float) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from offline.data.absence import ABSENCE_COLUMNS, PRESENCE_COLUMNS
 from offline.data.tables import Row, column_key, parse_seconds
 from streamsed.audio.folders import is_audio
 from streamsed.system.errors import suggestion
@@ -43,6 +44,9 @@ class Columns:
     measures: tuple[int, ...] = ()  # numbers that are known not to be times
     duration: int | None = None
     file_offset: int | None = None  # Raven's, as its other times run on from file to file
+    present: int | None = None
+    absent: int | None = None
+    others: tuple[int, ...] = ()
     several_labels: bool = False
 
 
@@ -50,7 +54,8 @@ def is_header(row: Row, label_column: str | None) -> bool:
     """True if the row names two of file, start, end and label."""
     keys = set(row.keys)
     labels = (*_LABEL, column_key(label_column)) if label_column else _LABEL
-    named = sum(not keys.isdisjoint(names) for names in (_FILE, _ONSET, _OFFSET, labels))
+    starts = (*_ONSET, "time", "frame")
+    named = sum(not keys.isdisjoint(names) for names in (_FILE, starts, _OFFSET, labels))
     return named >= 2 and first_time(row) is None
 
 
@@ -76,23 +81,31 @@ def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -
         raise header.error(f"name the column of labels with --label-column; it has {listing}")
     else:
         label = None
+    onset, file = find(*_ONSET), find(*_FILE)
+    # Sonic Visualiser's. Beside a file's name and no length, `time` is when it was recorded.
+    is_layer = onset is None and (file is None or find(*_OFFSET, "duration") is not None)
+    if is_layer and "frame" in keys and "time" not in keys:
+        raise header.error("its times count samples; export them in seconds")
     columns = Columns(
-        onset=find(*_ONSET),
+        onset=find("time") if is_layer else onset,
         offset=find(*_OFFSET),
         label=label,
-        file=find(*_FILE),
+        file=file,
         context=find("scene label"),
         fold=find("fold"),
         subset=find("split", "subset"),
         measures=tuple(at for at, key in enumerate(keys) if _MEASURE.search(key)),
         duration=find("duration"),
         file_offset=find("file offset"),
+        present=None if (present := find(*PRESENCE_COLUMNS)) == label else present,
+        absent=find(*ABSENCE_COLUMNS),
+        others=tuple(at for at in range(len(keys)) if at not in (label, file)),
         several_labels=label is not None and keys[label] in ("event labels", "labels"),
     )
     # A table with no times labels whole clips; one with times we can't read must not pass as such.
     has_times = any(re.search(r"\b(onset|offset|start|begin|end|stop)", key) for key in keys)
     has_end = columns.offset is not None or columns.duration is not None
-    if (columns.onset is None and has_times) or (columns.onset is not None and not has_end):
+    if (columns.onset is None and has_times) or (onset is not None and not has_end):
         raise header.error(f"expected an onset and an offset column, in seconds; it has {listing}")
     return columns
 

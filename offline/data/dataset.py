@@ -28,6 +28,8 @@ class Recording:
         audio: None only in a data set that was opened with `need_audio=False`.
         duration_s: Without audio, the end of the last annotation.
         annotations: Sorted by onset. Those of one label never overlap.
+        denied: Where a label is said not to sound although it may seem to, as in a false alert.
+        is_partial: True if nothing is known of labels that it neither has nor denies.
         group: Shared by clips of one source recording or speaker, and by identical files.
         timed: False for a clip that has a label but no times: its annotation spans the clip,
             and the sound is somewhere inside.
@@ -36,6 +38,7 @@ class Recording:
             one of a clip list's own splits.
         kind: What a clip list says of how far its label can be trusted.
         context: TUT's acoustic scene, such as "home"; otherwise empty.
+        sample_rate: The file's, if it was opened.
         digest: A hash of the file's bytes, for caches; empty without audio.
     """
 
@@ -43,12 +46,15 @@ class Recording:
     audio: Path | None
     duration_s: float
     annotations: tuple[Annotation, ...]
+    denied: tuple[Annotation, ...] = ()
+    is_partial: bool = False
     group: str
     timed: bool = True
     fold: int | None = None
     subset: str | None = None
     kind: str = ""
     context: str = ""
+    sample_rate: int | None = None
     digest: str = ""
 
     @property
@@ -85,6 +91,10 @@ class Dataset:
     labels: tuple[str, ...]
     recordings: tuple[Recording, ...]
     skipped: tuple[str, ...] = ()
+
+    @property
+    def denied(self) -> tuple[str, ...]:
+        return tuple(sorted({each.label for r in self.recordings for each in r.denied}))
 
     @property
     def folds(self) -> tuple[int, ...]:

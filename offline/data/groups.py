@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -16,15 +16,21 @@ from offline.data.layouts.entries import counted
 
 logger = logging.getLogger(__name__)
 
+_REPLAY_CLIP = re.compile(r"(.+)_\d{6,}\.\d\ds_[0-9a-f]{6}")
 # Clips of public sets keep their names when people sort them into folders of their own.
 _SOURCE_IN_NAME = (
     ("speaker", re.compile(r"([0-9a-f]{8})_nohash_\d+")),  # Speech Commands
     ("freesound", re.compile(r"[0-5]-(\d+)-[A-Z](?:-\d+)?")),  # ESC-50, ESC-10, Kitchen20
     ("freesound", re.compile(r"(?!20\d\d-)(\d{3,})-\d-\d+-\d+")),  # UrbanSound8K, not a date
     ("youtube", re.compile(r"Y?([\w-]{11})_\d+\.\d{3}_\d+\.\d{3}")),  # AudioSet and DESED
-    ("replay", re.compile(r"(.+)_\d{6,}\.\d\ds_[0-9a-f]{6}")),  # `replay --clips`
+    ("replay", _REPLAY_CLIP),
 )
 _LIVE_CLIP = re.compile(r"(\d{8}T\d{6}Z)_.+_[0-9a-f]{6}")  # named for its event's onset
+
+
+def is_saved_clip(path: PurePath) -> bool:
+    """Whether its name is one that `--clips` gives."""
+    return any(pattern.fullmatch(path.stem) for pattern in (_LIVE_CLIP, _REPLAY_CLIP))
 
 
 def with_groups(recordings: Sequence[Recording]) -> tuple[Recording, ...]:

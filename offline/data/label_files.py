@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from offline.data.absence import is_background, is_blank, is_present
+from offline.data.cells import Listed, is_structured, listed_labels
 from offline.data.columns import Columns, is_event, is_header, named_columns, positional_columns
 from offline.data.dataset import Subset
 from offline.data.labels import as_typed, clean_label
@@ -23,7 +25,9 @@ class NotALabelFileError(StreamsedError):
 class Mark:
     """What one line says, before it is checked against the audio.
 
-    A clip's label has no times. A line that only lists a recording has no label either.
+    A clip's label has no times. A line that only lists a recording has no label either, and one
+    that says that its sound is absent has the label `background`. `is_unclear` is true for times
+    with no label, and for a sound that may or may not be there.
     """
 
     place: str
@@ -33,13 +37,21 @@ class Mark:
     context: str = ""
     fold: int | None = None
     subset: Subset | None = None
+    is_unclear: bool = False
+
+    @property
+    def is_point(self) -> bool:
+        """A click in Audacity makes one, and TUT 2017 has one too."""
+        return self.times_s is not None and self.times_s[0] == self.times_s[1]
 
 
 class LabelFile:
     """Finds the separator and the header; `marks` reads the rest."""
 
-    def __init__(self, path: Path, *, label_column: str | None = None) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, *, label_column: str | None = None, skip_unclear: bool = False
+    ) -> None:
+        self.path, self._skip_unclear = path, skip_unclear
         self._table = Table(path)
         self._label_column = label_column
         self._found = self._table.find(lambda row: is_header(row, label_column) or is_event(row))
@@ -67,7 +79,19 @@ class LabelFile:
         columns = self._columns(need_labels=need_labels)
         rows = list(self._rows(columns))
         _check_times(rows, columns)
-        return [mark for row in rows for mark in _marks(row, columns, need_labels=need_labels)]
+        marks = [mark for row in rows for mark in _marks(row, columns, need_labels=need_labels)]
+        if not self._skip_unclear and (unclear := [mark for mark in marks if mark.is_unclear]):
+            label = unclear[0].label
+            cause = (
+                f"it is unclear whether {label!r} is present"
+                if label
+                else "there are times but no label"
+            )
+            raise StreamsedError(
+                f"{unclear[0].place}: {cause}; "
+                f"--skip-missing leaves out such rows ({len(unclear)} here)"
+            )
+        return marks
 
     def _columns(self, *, need_labels: bool) -> Columns:
         if self._found is None:
@@ -104,7 +128,7 @@ def _is_number(cell: str) -> bool:
 
 def _check_times(rows: list[Row], columns: Columns) -> None:
     """Refuses the tables whose times would otherwise be misread in silence."""
-    if not rows:
+    if not rows or any(is_structured(row[columns.label]) for row in rows):
         return
     if columns.onset is None:
         cells = [cell for at, cell in enumerate(rows[0].cells) if at not in columns.measures]
@@ -123,32 +147,48 @@ def _marks(row: Row, columns: Columns, *, need_labels: bool) -> Iterator[Mark]:
     filename = as_typed(row[columns.file])
     if columns.file is not None and not filename:
         raise row.error("the file name is empty")
-    text = row[columns.label]
-    times_s = None
-    if columns.onset is not None and (text or row[columns.onset] or row[columns.offset]):
-        times_s = _times_s(row, columns)
-        if need_labels and not text:
-            raise row.error("there are times but no label")
-    if not (filename or text or times_s):
-        return
-    for label in text.split(",") if columns.several_labels else [text]:
-        yield Mark(
-            place=row.place,
-            label=clean_label(label, row.place),
-            times_s=times_s,
-            filename=filename,
-            context=row[columns.context],
-            fold=read_fold(row, columns.fold),
-            subset=_subset(row, columns.subset),
-        )
+    present = is_present(row, present=columns.present, absent=columns.absent, others=columns.others)
+    for text, times_s in _listed(row, columns, is_absent=present is False):
+        label = clean_label(text, row.place)
+        lacks_label = need_labels and not label and times_s is not None and times_s[0] != times_s[1]
+        if filename or label or times_s:
+            yield Mark(
+                place=row.place,
+                label="background" if present is False else label,
+                times_s=times_s,
+                filename=filename,
+                context=row[columns.context],
+                fold=read_fold(row, columns.fold),
+                subset=_subset(row, columns.subset),
+                is_unclear=(lacks_label and present is not False)
+                or (present is None and bool(label)),
+            )
+
+
+def _listed(row: Row, columns: Columns, *, is_absent: bool) -> list[Listed]:
+    text = "" if is_blank(row[columns.label]) else row[columns.label]
+    labels: list[Listed] = [(text, None)]
+    if is_structured(text):
+        labels = listed_labels(row, columns.label) or [("", None)]
+    elif columns.several_labels:
+        labels = [(label, None) for label in text.split(",")]
+    # A row that has no sound to place may have anything for its times: nothing, NaN, 0 or -1.
+    cells = row[columns.onset], row[columns.duration if columns.offset is None else columns.offset]
+    has_times = not all(is_blank(cell) or parse_seconds(cell) in (0, -1) for cell in cells)
+    has_sound = not is_absent and not all(is_background(label) for label, _ in labels)
+    if columns.onset is None or not (has_times or has_sound):
+        return labels
+    return [(label, times_s or _times_s(row, columns)) for label, times_s in labels]
 
 
 def _times_s(row: Row, columns: Columns) -> tuple[float, float]:
     onset_s = row.seconds(columns.onset)
-    if columns.offset is not None:
+    if not is_blank(row[columns.offset]):
         offset_s = row.seconds(columns.offset)
-    else:
+    elif not is_blank(row[columns.duration]):
         offset_s = onset_s + row.seconds(columns.duration)
+    else:
+        offset_s = onset_s
     if columns.file_offset is None:
         return onset_s, offset_s
     in_file_s = row.seconds(columns.file_offset)

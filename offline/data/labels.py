@@ -13,7 +13,6 @@ from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
 MAX_LABEL_LENGTH = 200
-_BACKGROUND = ("background", "background_noise")
 _MAP_HEADERS = (("from", "to"), ("old", "new"), ("source", "target"), ("label", "class"))
 
 
@@ -29,10 +28,6 @@ def clean_label(text: str, place: object) -> str:
     if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", label):
         raise StreamsedError(f"{place}: the label {label!r} has a control character")
     return label
-
-
-def is_background(label: str) -> bool:
-    return not label or spelled(label) in _BACKGROUND
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -3,7 +3,8 @@
 import logging
 from pathlib import Path
 
-from offline.data.checking import checked_recording, first_few, is_point
+from offline.data.absence import BACKGROUND, is_background, with_denials
+from offline.data.checking import checked_recording, first_few
 from offline.data.dataset import Dataset, Recording
 from offline.data.groups import with_groups
 from offline.data.labels import LabelMap, usual_spellings
@@ -18,12 +19,17 @@ logger = logging.getLogger(__name__)
 
 
 def open_dataset(
-    folder: Path, options: DataOptions | None = None, *, need_audio: bool = True
+    folder: Path,
+    options: DataOptions | None = None,
+    *,
+    need_audio: bool = True,
+    negatives: bool = True,
 ) -> Dataset:
     """Recognises the layout, reads the labels and checks them against the audio.
 
     `folder` may also be a table, whose recordings are then looked for beside it. With
-    `need_audio=False`, a recording whose audio is absent stays in, with `audio=None`.
+    `need_audio=False`, a recording whose audio is absent stays in, with `audio=None`. With
+    `negatives=False`, labels such as `silence` and `non-speech` are classes like any other.
     """
     options = options or DataOptions()
     if folder.is_file():
@@ -40,15 +46,25 @@ def open_dataset(
         entries = _with_validation(entries, options.validation, index, options)
     if not entries:
         raise StreamsedError(f"{options.table or folder}: no labelled recordings in it")
-    recordings, skipped = _checked(entries, options, need_audio=need_audio)
+    recordings, skipped = _checked(entries, options, need_audio=need_audio, negatives=negatives)
     index.warn_of_unlabelled(entries)
-    return Dataset(
+    dataset = Dataset(
         root=folder,
         layout=layout,
         labels=tuple(sorted({label for recording in recordings for label in recording.labels})),
         recordings=with_groups(recordings),
         skipped=skipped,
     )
+    if negatives and {spelled(label) for label in dataset.labels} in (
+        {"0", "1"},
+        {"false", "true"},
+    ):
+        no, yes = sorted(dataset.labels, key=spelled)
+        raise StreamsedError(
+            f"{folder}: the labels {no!r} and {yes!r} may say whether a sound is there; name them "
+            f"in a --label-map, with lines such as '{no},background' and '{yes},owl'"
+        )
+    return with_denials(dataset) if negatives else dataset
 
 
 def _located(path: Path | None, folder: Path) -> Path | None:
@@ -87,7 +103,7 @@ def _with_validation(
 
 
 def _checked(
-    entries: list[Entry], options: DataOptions, *, need_audio: bool
+    entries: list[Entry], options: DataOptions, *, need_audio: bool, negatives: bool
 ) -> tuple[list[Recording], tuple[str, ...]]:
     """The recordings that can be used, and the names of the skipped ones."""
     label_map = LabelMap.read(options.label_map)
@@ -95,7 +111,8 @@ def _checked(
     spellings = usual_spellings(label_map(mark.label) for mark in marks)
 
     def rename(label: str) -> str:
-        return spellings[spelled(label_map(label))]
+        name = spellings.get(spelled(label := label_map(label)), label)
+        return "" if (is_background(name) if negatives else spelled(name) in BACKGROUND) else name
 
     recordings, causes = [], []
     missing = [entry for entry in entries if entry.audio is None and need_audio]
@@ -120,6 +137,8 @@ def _checked(
         logger.warning(
             "skipped %d of %d recordings: %s", len(skipped), len(entries), first_few(causes)
         )
-    if points := [mark.place for mark in marks if is_point(mark)]:
+    if points := [mark.place for mark in marks if mark.is_point]:
         logger.warning("left out for having no length: %s", counted(points, "label"))
+    if unclear := [mark.place for mark in marks if mark.is_unclear]:
+        logger.warning("left out for having no clear label: %s", counted(unclear, "row"))
     return recordings, tuple(skipped)

@@ -11,6 +11,7 @@ from pathlib import Path
 from streamsed.system.errors import StreamsedError, suggestion
 
 MAX_TABLE_BYTES = 200_000_000  # AudioSet's million strong labels take a quarter of this
+csv.field_size_limit(10_000_000)  # Label Studio puts all of a recording's regions in one cell
 _SEPARATORS = "\t;,"  # commas last: they are also decimal marks
 _MAX_TITLE_ROWS = 50
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)", re.I)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from offline.data.absence import is_background
 from offline.data.dataset import Subset
+from offline.data.groups import is_saved_clip
 from offline.data.label_files import LabelFile, Mark, NotALabelFileError
-from offline.data.labels import clean_label, is_background
+from offline.data.labels import clean_label
 from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.folder import Folder, Layout, Survey
 from offline.data.subsets import SUBSETS
@@ -102,7 +104,7 @@ def _marks(folder: Folder, path: Path) -> list[Mark]:
         marks = folder.label_file(path).marks(need_labels=False)
     except NotALabelFileError:
         return []
-    return [mark for mark in marks if mark.times_s]
+    return [mark for mark in marks if mark.times_s or _says_background(mark)]
 
 
 def _read(folder: Folder) -> list[Entry]:
@@ -110,7 +112,12 @@ def _read(folder: Folder) -> list[Entry]:
     label_files = _left_behind(found, list(classes)) | found.beside
     entries = []
     for audio, (label, subset) in classes.items():
-        paths = [] if is_background(label) else label_files.get(audio, [])
+        entry = Entry(name=index.name(audio), audio=audio, place=str(audio), subset=subset)
+        paths = label_files.get(audio, [])
+        if is_saved_clip(audio):  # its label file names the event that it was saved for
+            said = [mark for path in paths for mark in _marks(folder, path)]
+            entry.denied = [mark for mark in said if spelled(mark.label) != spelled(label)]
+        paths = [] if is_background(label) else paths
         marks = [mark for path in paths for mark in _marks(folder, path)]
         is_negative = bool(paths) and all(Table(path).is_blank for path in paths)
         is_negative |= bool(marks) and all(_says_background(mark) for mark in marks)
@@ -120,7 +127,6 @@ def _read(folder: Folder) -> list[Entry]:
             logger.warning("%s: no times found, so all of the clip counts as %r", paths[0], label)
         own = [mark for mark in marks if spelled(mark.label) == spelled(label)]
         marks = [replace(mark, label=label) for mark in own or marks]
-        entry = Entry(name=index.name(audio), audio=audio, place=str(audio), subset=subset)
         entry.marks = marks or [Mark(place=str(audio), label=label)]
         entries.append(entry)
     _apply_subset_lists(entries, index.folder)

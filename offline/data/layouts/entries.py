@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from offline.data.dataset import Subset
 from offline.data.label_files import LABEL_SUFFIXES, Mark
@@ -19,6 +20,9 @@ logger = logging.getLogger(__name__)
 # What Raven and BirdNET put between a recording's name and ".txt".
 _RAVEN_ENDING = re.compile(r"(\.table\.\d+)?\.selections$|\.birdnet\.selection\.table$", re.I)
 
+# Where Label Studio serves a file from. It puts a random word before an upload's name.
+_LABEL_STUDIO = re.compile(r".*/data/(?:upload/\d+/(?:[0-9a-f]{8}-)?|local-files/\?d=)(.+)")
+
 
 @dataclass(kw_only=True)
 class Entry:
@@ -28,6 +32,8 @@ class Entry:
     audio: Path | None
     place: str
     marks: list[Mark] = field(default_factory=list)
+    denied: list[Mark] = field(default_factory=list)
+    is_partial: bool = False
     source: str = ""
     fold: int | None = None
     subset: Subset | None = None
@@ -51,6 +57,8 @@ class FileIndex:
     def entry(self, written: str, place: str, *, near: Path | None = None) -> Entry:
         """The recording that a label file means by `written`; its audio is None if absent."""
         audio = self.find(written, place, near=near)
+        if audio is None and (served := _LABEL_STUDIO.fullmatch(written)):
+            audio = self.find(unquote(served[1]), place)
         return Entry(name=self.name(audio) if audio else written, audio=audio, place=place)
 
     def find(self, written: str, place: str, *, near: Path | None = None) -> Path | None:

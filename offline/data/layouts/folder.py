@@ -35,7 +35,8 @@ class Folder:
     options: DataOptions
 
     def label_file(self, path: Path) -> LabelFile:
-        return LabelFile(path, label_column=self.options.label_column)
+        options = self.options
+        return LabelFile(path, label_column=options.label_column, skip_unclear=options.skip_missing)
 
     @cached_property
     def table(self) -> Path | None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from offline.data.label_files import LabelFile, Mark, read_fold
+from offline.data.label_files import Mark, read_fold
 from offline.data.labels import clean_label
 from offline.data.layouts.entries import Entry
 from offline.data.layouts.folder import Folder, Layout
@@ -21,11 +21,12 @@ def _clip_table(name: str, *, file: str, label: str, source: str) -> Layout:
         assert folder.table is not None
         entries: dict[str, Entry] = {}
         for row in Table(folder.table).columns([*columns, folder.options.label_column or label]):
-            if not row[0] or not row[3]:
+            if not row[0] or not (row[3] or folder.options.skip_missing):
                 raise row.error("the file name or the label is empty")
             entry = folder.index.entry(row[0], row.place)
             entry = entries.setdefault(entry.name, entry)
-            entry.marks.append(Mark(place=row.place, label=clean_label(row[3], row.place)))
+            text = clean_label(row[3], row.place)
+            entry.marks.append(Mark(place=row.place, label=text, is_unclear=not row[3]))
             entry.source, entry.fold = row[1] and f"freesound {row[1]}", read_fold(row, 2)
         return list(entries.values())
 
@@ -42,7 +43,7 @@ def _read_tut(folder: Folder) -> list[Entry]:
     for path in sorted(folder.path.glob("meta/*/[!.]*.ann")):
         context = path.parent.name
         entry = folder.index.entry(f"{context}/{path.stem}.wav", str(path))
-        entry.marks, entry.context = LabelFile(path).marks(), context
+        entry.marks, entry.context = folder.label_file(path).marks(), context
         entries[context, path.stem] = entry
     for path in sorted(folder.path.glob("evaluation_setup/[!.]*.txt")):
         match = re.fullmatch(r"(.+)_fold(\d+)_(?:test|evaluate)", path.stem)

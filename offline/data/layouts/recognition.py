@@ -1,6 +1,6 @@
 """Tells a folder's layout from the files in it."""
 
-from offline.data.labels import is_background
+from offline.data.absence import is_background
 from offline.data.layouts.class_folders import CLASS_FOLDERS
 from offline.data.layouts.entries import Entry, FileIndex
 from offline.data.layouts.folder import Folder, Layout

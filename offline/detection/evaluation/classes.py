@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from offline.data.labels import LabelMap, is_background
+from offline.data.absence import is_background
+from offline.data.labels import LabelMap
 from offline.detection.evaluation.systems import Detection, Output
 from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError, suggestion

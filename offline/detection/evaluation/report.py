@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from offline.data.absence import with_denials
 from offline.data.dataset import Dataset
 from offline.data.labels import LabelMap
 from offline.detection.evaluation.classes import ClassMatch
@@ -47,7 +48,9 @@ def score_system(
     if not dataset.recordings:
         raise StreamsedError(f"{dataset.root}: no recordings to score")
     own_labels = [each.label for each in system.classes]
-    match = ClassMatch(own_labels, dataset.labels, label_map or LabelMap(), keep_all=all_classes)
+    dataset = with_denials(dataset, own_labels)
+    named = dataset.labels and tuple(dict.fromkeys([*dataset.labels, *dataset.denied]))
+    match = ClassMatch(own_labels, named, label_map or LabelMap(), keep_all=all_classes)
     tally = Tally(match.labels, dataset.recordings, segment_s=segment_s)
     for done, recording in enumerate(dataset.recordings):
         on_recording(done, recording.name)

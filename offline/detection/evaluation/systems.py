@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from offline.data.dataset import Recording
 from streamsed.audio.decoder import Decoder
 from streamsed.detection.detector import Detector
 from streamsed.detection.tracker import Tracker
+from streamsed.labels import spelled
 from streamsed.model import ClassInfo, Model
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
@@ -21,7 +22,7 @@ from streamsed.system.errors import StreamsedError
 Audio = Recording | NDArray[np.floating]
 Columns = Sequence[int] | slice
 EVERY_COLUMN = slice(None)
-BLOCK_S = 10
+BLOCK_S, SHIFTS = 10, 4
 
 
 class Detection(NamedTuple):
@@ -77,11 +78,24 @@ class DeployedModel:
             audio, length = audio.reshape(len(audio), -1), BLOCK_S * SAMPLE_RATE
             blocks = np.split(audio, range(length, len(audio), length))
             return self._stream(blocks, SAMPLE_RATE, audio.shape[1], columns)
-        with Decoder(audio.path) as file:
+        output = self._read(audio, columns)
+        # Whether a faint event comes can depend on where the steps fall in it. A false alert must
+        # not pass for cured by that luck.
+        for shift in range(1, SHIFTS):
+            heard = {spelled(each.label) for each in output.detections}
+            if unheard := {spelled(each.label) for each in audio.denied} - heard:
+                again = self._read(audio, columns, shift / SHIFTS * self._model.info.step_s)
+                output.detections.extend(e for e in again.detections if spelled(e.label) in unheard)
+        return output
+
+    def _read(self, recording: Recording, columns: Columns, start_s: float = 0) -> Output:
+        with Decoder(recording.path) as file:
+            blocks, rate = file.blocks(BLOCK_S), file.sample_rate
+            first = (block[round(start_s * rate) :] for block in islice(blocks, 1))
             try:
-                return self._stream(file.blocks(BLOCK_S), file.sample_rate, file.channels, columns)
+                return self._stream(chain(first, blocks), rate, file.channels, columns)
             except StreamsedError as error:
-                raise StreamsedError(f"{audio.path}: {error}") from None
+                raise StreamsedError(f"{recording.path}: {error}") from None
 
     def _stream(
         self, blocks: Iterable[NDArray[np.floating]], rate: int, channels: int, columns: Columns

@@ -17,6 +17,7 @@ from offline.detection.metrics.segments import (
     count_segments,
     event_roll,
 )
+from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
 MAX_RECORDING_DAYS = 7
@@ -62,6 +63,13 @@ class Tally:
             )
         self.duration_s += duration_s
         present = [label in recording.labels for label in self._labels]
+        if recording.is_partial:
+            named = {spelled(each.label) for each in (*recording.annotations, *recording.denied)}
+            known = np.array([spelled(label) in named for label in self._labels])
+            events = [
+                own if is_known else own[:0] for own, is_known in zip(events, known, strict=True)
+            ]
+            scores = scores * known
         self._present.append(present)
         self._fired.append([len(own) > 0 for own in events])
         self._peaks.append(scores.max(axis=0, initial=np.finfo(np.float32).min))

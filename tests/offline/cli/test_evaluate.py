@@ -176,3 +176,10 @@ def test_data_that_shares_no_class_with_the_model_is_refused(tmp_path, toy_path)
     write(tmp_path / "lows/a.wav", burst("low"))
     with pytest.raises(StreamsedError, match="--label-map; did you mean 'low'"):
         run(tmp_path, "--model", toy_path)
+
+
+def test_a_false_alert_is_scored_although_no_folder_has_its_label(tmp_path, toy_path):
+    write(tmp_path / "high/a.wav", burst("high"))
+    clip = write(tmp_path / "background/a_000001.00s_abcdef.wav", burst("low"))
+    clip.with_suffix(".txt").write_text("1\t2\tlow\n")
+    assert report(tmp_path, "--model", toy_path)["classes"]["low"]["false_events"] == 1

@@ -1,11 +1,9 @@
 import shutil
-import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import soundfile
 
 from offline.data.dataset import Annotation
 from offline.data.opening import open_dataset
@@ -19,23 +17,6 @@ from streamsed.system.errors import StreamsedError
 SAMPLES = Path(__file__).with_name("labels")
 YARD = (Annotation(0.5, 1.75, "dog"), Annotation(1.2, 3, "door slam"), Annotation(4.25, 5, "dog"))
 DCASE = "filename\tonset\toffset\tevent_label\n"
-
-
-@pytest.fixture
-def make(tmp_path):
-    """Writes 6 s of noise, different for each name, and text files; returns the folder."""
-
-    def write(*recordings, texts=None):
-        for name in (*recordings, *(texts or {})):
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        for name in recordings:
-            noise = np.random.default_rng(zlib.crc32(name.encode())).uniform(-0.1, 0.1, 48000)
-            soundfile.write(tmp_path / name, noise, 8000)
-        for name, text in (texts or {}).items():
-            (tmp_path / name).write_text(text, encoding="utf-8")
-        return tmp_path
-
-    return write
 
 
 def opened(folder, **options):

@@ -17,6 +17,7 @@ from offline.detection.experiment.trials import (
     pool_folds,
 )
 from offline.detection.paper.inputs import StoredFrames, StoredMel
+from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config, shipped_configs
 from offline.training.grid import Trial
 from streamsed import StreamsedError
@@ -184,3 +185,9 @@ def test_a_cluster_gives_the_same_trials_although_a_worker_is_killed(tut_folder,
         for folder in (tmp_path / "alone", tmp_path / "spread")
     )
     assert len(alone) == 8 and spread == alone
+
+
+def test_the_papers_config_is_table_2s_best_system(tut_folder):
+    row = Experiment.read(find_config("table2")).systems(tut_folder)["mel2;tdoa;pitch2"]
+    paper = LstmSettings.read(find_config("paper"))
+    assert row == paper.model_copy(update={"scoring": "windowed"})

@@ -1,0 +1,76 @@
+"""The ways in which labels say that a sound is not there."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from offline.data.dataset import Dataset, Recording
+from offline.data.tables import Row, column_key
+from streamsed.labels import spelled
+
+BACKGROUND = ("background", "background_noise")
+_NO_SOUND = re.compile(
+    r"backgrounds|negatives?|none|nothing|silence|absent|not_present|false_(positive|alarm|alert)s?"
+    r"|(no|non)_?(event|sound|label|call|detection|target)s?"
+)
+_DENIAL = re.compile(r"(?:no|not|non)[_-](.+)|(.+)[_-](?:absent|not[_-]present)")
+_BLANK = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
+
+# Not `verified`: there a no often means that nobody has looked yet.
+PRESENCE_COLUMNS = ("present", "is present", "presence", "correct", "is correct", "verdict")
+ABSENCE_COLUMNS = ("absent", "is absent", "absence", "not present", "false positive")
+_SAYS_PRESENT = ("present", "right", "correct", "accepted", "confirmed", "true positive", "tp")
+_SAYS_ABSENT = ("not present", "absent", "false positive", "incorrect", "rejected")
+_YES = ("1", "1 0", "yes", "y", "true", "t", "x", "positive")
+_NO = ("0", "0 0", "no", "n", "false", "f", "negative", "wrong", "fp")
+
+
+def is_background(label: str) -> bool:
+    """True for a label that says that there is no sound, such as `none`."""
+    word = spelled(label).replace("-", "_").strip("()[]<>")
+    return not label or word in BACKGROUND or _NO_SOUND.fullmatch(word) is not None
+
+
+def is_blank(cell: str) -> bool:
+    """Also true for what spreadsheets, R and pandas write for a missing value."""
+    return cell.lower() in _BLANK
+
+
+def is_present(
+    row: Row, *, present: int | None, absent: int | None, others: Iterable[int]
+) -> bool | None:
+    """What a row says of its own label; None if that is unclear, as for `UNCERTAIN`."""
+    column = absent if present is None else present
+    answer = column_key(row[column])
+    if answer in _SAYS_ABSENT or any(column_key(row[each]) in _SAYS_ABSENT for each in others):
+        return False
+    if column is None or answer in _SAYS_PRESENT or (present is None and not answer):
+        return True
+    if answer in (*_YES, *_NO) and not row[column].startswith("-"):
+        return (answer in _YES) == (present is not None)
+    return None
+
+
+def with_denials(dataset: Dataset, known: Iterable[str] = ()) -> Dataset:
+    """Reads `not_dog` as audio without a dog, if `dog` is a label here or among those `known`."""
+    names = {spelled(label): label for label in (*known, *dataset.labels)}
+    denials = {
+        label: names[match[1] or match[2]]
+        for label in set(dataset.labels) - set(known)
+        if (match := _DENIAL.fullmatch(spelled(label))) and (match[1] or match[2]) in names
+    }
+
+    def read(recording: Recording) -> Recording:
+        denied = [
+            replace(a, label=denials[a.label]) for a in recording.annotations if a.label in denials
+        ]
+        kept = tuple(each for each in recording.annotations if each.label not in denials)
+        return replace(
+            recording,
+            annotations=kept,
+            denied=(*recording.denied, *denied),
+            timed=recording.timed or not kept,
+        )
+
+    labels = tuple(label for label in dataset.labels if label not in denials)
+    return replace(dataset, labels=labels, recordings=tuple(map(read, dataset.recordings)))
