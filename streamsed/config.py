@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -25,6 +26,7 @@ class SourceConfig(DetectionOptions):
     device: str | None = Field(None, coerce_numbers_to_str=True)
     input: SecretStr | None = None
     verify_tls: bool = True
+    track: int | None = Field(None, ge=1)
     rate: int | None = None
     input_channels: int | None = None
     sample_format: Literal["s16le", "s32le", "f32le"] | None = None
@@ -71,6 +73,7 @@ class Config(DetectionOptions):
     publish: str | bool = True
     wait_subscribers: int = Field(0, ge=0)
     wait_device: bool = False
+    start_time: str | None = None
     log: Path | None = None
     clips: Path | None = None
     clips_max_mb: float = Field(1000, gt=0)
@@ -81,6 +84,11 @@ class Config(DetectionOptions):
     @classmethod
     def _url_alone(cls, value: Any) -> Any:
         return {"url": value} if isinstance(value, str) else value
+
+    @field_validator("start_time", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return value.isoformat() if isinstance(value, datetime) else value
 
     @field_validator("source", mode="before")
     @classmethod

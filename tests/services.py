@@ -98,7 +98,7 @@ class VirtualMic(Service):
         }
         if only_rate:
             (self.folder / "sounddevice.py").write_text(ONE_RATE.format(rate=only_rate))
-            self.env["PYTHONPATH"] = str(self.folder)
+            self.env["PYTHONPATH"] = f"{self.folder}:{STATIONS.parents[1]}"
 
     def command(self):
         return [

@@ -15,14 +15,17 @@ import struct
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from streamsed.audio.devices import Device, find_input, list_inputs, portaudio
+from streamsed.audio.devices import BUSY, GONE, Device, find_input, portaudio
+from streamsed.audio.numbering import is_settled, list_inputs
 from streamsed.audio.ring import RingBuffer
 from streamsed.system.errors import StreamsedError, Unavailable
 
 HEADER = struct.Struct("=dq")  # when the block arrived, and the samples lost before it
 RING_S = 10
+_DEVICE_UNAVAILABLE = -9985  # PortAudio's code for EBUSY
 
 
 class Request(NamedTuple):
@@ -31,12 +34,15 @@ class Request(NamedTuple):
     sample_rate: int | None  # tried first; None for the device's own
     channels: int | None  # None for two, or one if that is all there is
     block_s: float
+    others: Sequence[str] = ()
 
 
 def capture(request: Request, pipe: BinaryIO) -> None:
     try:
-        device = find_input(list_inputs(), request.device, whole_name=request.whole_name)
+        inputs = list_inputs()
+        device = _find(inputs, request)
         _stream, ring, form = _open(device, request)
+        form["others"] = [each.name for each in inputs if each != device and each.trouble != GONE]
     except StreamsedError as error:
         form = {"error": str(error), "may_come": isinstance(error, Unavailable)}
     pipe.write(json.dumps(form).encode() + b"\n")
@@ -45,6 +51,14 @@ def capture(request: Request, pipe: BinaryIO) -> None:
         while block := ring.read():
             pipe.write(HEADER.pack(block.arrived, block.lost) + block.data)
             pipe.flush()
+
+
+def _find(inputs: list[Device], request: Request) -> Device:
+    wanted, whole_name = request.device, request.whole_name
+    device = find_input(inputs, wanted, whole_name=whole_name, others=request.others)
+    if wanted and wanted.isdecimal() and not whole_name and not is_settled(device, inputs):
+        raise Unavailable(f"numbers shift while a device is busy; give a name, not {wanted}")
+    return device
 
 
 def _open(device: Device, request: Request) -> tuple[Any, RingBuffer, dict[str, Any]]:
@@ -60,6 +74,8 @@ def _open(device: Device, request: Request) -> tuple[Any, RingBuffer, dict[str, 
                 return _start(device, rate, channels, round(request.block_s * rate))
             except portaudio().PortAudioError as error:
                 cause = error.args[0]
+                if _DEVICE_UNAVAILABLE in error.args:
+                    raise Unavailable(f"{device.name!r} is {BUSY}") from None
     raise Unavailable(f"can't open {device.name!r}: {cause}")
 
 
@@ -77,7 +93,7 @@ def _start(
         ring.write(data, time.monotonic(), overflowed=status.input_overflow)
 
     stream = portaudio().RawInputStream(
-        device=device.number,
+        device=device.place,
         samplerate=rate,
         channels=channels,
         dtype="float32",

@@ -1,51 +1,67 @@
 """Reading recordings and the sound of videos, block by block."""
 
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
+from stat import S_ISREG
 from typing import Self
 
 import av
 import numpy as np
+from av.container import InputContainer
 
+from streamsed.audio import chunked, truncation
+from streamsed.audio.bytestream import ByteStream
 from streamsed.audio.limits import Sanitizer
+from streamsed.audio.parts import HEAD_BYTES, is_chained_ogg, is_transport_stream, open_parts
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Samples
-from streamsed.audio.track import Track
-from streamsed.audio.truncation import is_cut_off
+from streamsed.audio.track import Track, with_silence
 from streamsed.system.errors import StreamsedError
 
-# A playlist must not reach for the network, and WAV in small packets costs more than it decodes.
-_OPTIONS = {"protocol_whitelist": "file", "max_size": "131072"}
-# FFmpeg would search megabytes of a WAV for a hidden codec, which takes a quarter of a second.
-_WAV_OPTIONS = _OPTIONS | {"max_probe_packets": "1"}
+# A playlist must not reach for the network.
+_OPTIONS = {"protocol_whitelist": "file"}
+# WAV in small packets costs more than it decodes, and FFmpeg would search megabytes of it for a
+# hidden codec, which takes a quarter of a second.
+_WAV_OPTIONS = {"max_size": "131072", "max_probe_packets": "1"}
 
 log = logging.getLogger(__name__)
 
 
 class Decoder:
-    """An open file. `duration_s` is what its header claims, or None."""
+    """An open file. `duration_s` is what its header claims, or None.
 
-    def __init__(self, path: Path | str) -> None:
+    `track` counts audio tracks from 1. Once all is read, `is_damaged` says whether some was lost.
+    """
+
+    def __init__(self, path: Path | str, *, track: int | None = None) -> None:
         self.path = Path(path)
-        if not self.path.exists():
-            raise StreamsedError(f"{path}: no such file")
-        if self.path.is_file() and not self.path.stat().st_size:
-            raise StreamsedError(f"{path}: the file is empty")
-        options = _WAV_OPTIONS if self.path.suffix.lower() == ".wav" else _OPTIONS
-        try:
-            # The prefix keeps a colon in a name from being read as a protocol.
-            self._container = av.open(f"file:{path}", options=options, metadata_errors="ignore")
-        except av.FFmpegError as error:
-            cause = error.strerror if isinstance(error, OSError) else "not a readable audio file"
-            raise StreamsedError(f"{path}: {cause}") from None
-        try:
-            self._track = Track(self._container)
-        except StreamsedError as error:
-            self.close()
-            raise StreamsedError(f"{path}: {error}") from None
+        self.duration_s: float | None = None
+        self.is_damaged = False
+        with ExitStack() as stack:
+            try:
+                self._file = stack.enter_context(self.path.open("rb", buffering=0))
+                status = os.fstat(self._file.fileno())
+                self._size = status.st_size if S_ISREG(status.st_mode) else None
+                parts = stack.enter_context(closing(self._parts()))
+                self._track = Track(parts, number=track, tell=self._tell)
+            except FileNotFoundError:
+                raise StreamsedError(f"{path}: no such file") from None
+            except OSError as error:
+                raise StreamsedError(f"{path}: {error.strerror}") from None
+            except StreamsedError as error:
+                raise StreamsedError(f"{path}: {error}") from None
+            self._opened = stack.pop_all()
         self.sample_rate, self.channels = self._track.sample_rate, self._track.channels
-        self.duration_s = self._container.duration / 1e6 if self._container.duration else None
+        self.start_s = self._track.start_s
+
+    def progress(self, read_s: float) -> float:
+        """From 0 to 1."""
+        if self.duration_s:
+            return min(1, read_s / self.duration_s)
+        return self._file.tell() / self._size if self._size else 0
 
     def blocks(self, block_s: float = 1.0) -> Iterator[Samples]:
         """(samples, channels) blocks of `block_s` seconds; the last may be shorter."""
@@ -53,7 +69,7 @@ class Decoder:
         sanitizer = Sanitizer(str(self.path))
         pieces: list[Samples] = []
         held = total = 0
-        for piece in self._pieces():
+        for piece in with_silence(self._track):
             pieces.append(piece)
             held += len(piece)
             total += len(piece)
@@ -65,23 +81,62 @@ class Decoder:
                 yield from (joined[start : start + length] for start in range(0, whole, length))
         if held:
             yield sanitizer.process(np.concatenate(pieces))
-        decoded_s = total / self.sample_rate
-        if self._track.damaged or (
-            self.path.is_file() and is_cut_off(self.path, self._track.stream, decoded_s)
-        ):
-            log.warning("%s is cut off or damaged; read %.2f s of it", self.path, decoded_s)
-
-    def _pieces(self) -> Iterator[Samples]:
-        """With silence for what is missing, so that what follows keeps its time."""
-        for piece in self._track.pieces():
-            if isinstance(piece, int):
-                for left in range(piece, 0, -self.sample_rate):
-                    yield np.zeros((min(left, self.sample_rate), self.channels), np.float32)
-            else:
-                yield piece
+        read_s = total / self.sample_rate
+        promised_s = self.start_s + self._track.promised_s
+        self.is_damaged |= self._track.damaged or read_s < promised_s - 0.25
+        if self.is_damaged:
+            log.warning("%s is cut off or damaged; read %.2f s of it", self.path, read_s)
 
     def close(self) -> None:
-        self._container.close()
+        self._opened.close()
+
+    def _parts(self) -> Generator[InputContainer | None]:
+        """Most files are one part, which FFmpeg reads by itself."""
+        if self._size == 0:
+            raise StreamsedError("the file is empty")
+        layout = chunked.layout_of(self._peek) if self._size else None
+        options = _WAV_OPTIONS if layout or self.path.suffix.lower() == ".wav" else {}
+        if self._size:
+            self.is_damaged = truncation.lacks_bytes(self._peek, self._size, layout)
+        if self._size is None or self._is_in_parts(layout):
+            stream = ByteStream.reading(self._file.read, name=self.path.name)
+            yield from open_parts(stream, options)
+            self.is_damaged |= stream.error is not None
+            return
+        try:
+            # The prefix keeps a colon in a name from being read as a protocol.
+            container = av.open(
+                f"file:{self.path}", options=_OPTIONS | options, metadata_errors="ignore"
+            )
+        except av.FFmpegError:
+            yield None
+            return
+        with container:
+            self.duration_s = container.duration / 1e6 if container.duration else None
+            yield container
+
+    def _is_in_parts(self, layout: chunked.Layout | None) -> bool:
+        if layout:
+            if understated := chunked.is_understated(self._peek, layout):
+                self._tell("holds more than its header says; all of it is read")
+            # FFmpeg misreads big-endian WAV, and refuses some headers that leave the size open.
+            return (
+                understated
+                or layout.dialect is chunked.RIFX
+                or (layout.is_open_ended and layout.dialect is not chunked.WAV)
+            )
+        head = self._peek(HEAD_BYTES, 0)
+        if head.startswith(b"OggS"):
+            is_chained = is_chained_ogg(ByteStream.reading(self._file.read))
+            self._file.seek(0)
+            return is_chained
+        return is_transport_stream(head)
+
+    def _peek(self, size: int, offset: int) -> bytes:
+        return os.pread(self._file.fileno(), size, offset) if offset < (self._size or 0) else b""
+
+    def _tell(self, text: str) -> None:
+        log.warning("%s %s", self.path, text)
 
     def __enter__(self) -> Self:
         return self
@@ -90,9 +145,11 @@ class Decoder:
         self.close()
 
 
-def load_audio(path: Path | str, sample_rate: int | None = None) -> tuple[Samples, int]:
+def load_audio(
+    path: Path | str, sample_rate: int | None = None, *, track: int | None = None
+) -> tuple[Samples, int]:
     """A whole file as (samples, channels) and its rate, which is `sample_rate` if that is given."""
-    with Decoder(path) as decoder:
+    with Decoder(path, track=track) as decoder:
         rate = sample_rate or decoder.sample_rate
         resampler = Resampler(
             from_rate=decoder.sample_rate, to_rate=rate, channels=decoder.channels

@@ -7,7 +7,7 @@ import numpy as np
 from streamsed.audio.samples import Samples
 from streamsed.system.errors import StreamsedError
 
-MIN_RATE, MAX_RATE, MAX_CHANNELS = 8_000, 192_000, 32
+MIN_RATE, MAX_RATE, MAX_CHANNELS = 8_000, 384_000, 32
 # Float files may pass ±1, and some are scaled like int16. Far beyond that, squares overflow.
 MAX_SAMPLE = 32_768.0
 

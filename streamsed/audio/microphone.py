@@ -4,7 +4,7 @@ import json
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -35,6 +35,10 @@ class Microphone:
         self._request = capture.Request(device, False, sample_rate, channels, block_s)
         self._process: subprocess.Popen[bytes] | None = None
 
+    def only(self, name: str, *, others: Sequence[str]) -> None:
+        """Keeps to the device of this whole name, and never takes one of `others` for it."""
+        self._request = self._request._replace(device=name, whole_name=True, others=others)
+
     def connect(self) -> Iterator[Format | Chunk]:
         command = [sys.executable, "-P", "-m", capture.__name__, json.dumps(self._request)]
         pipe = subprocess.PIPE
@@ -51,13 +55,14 @@ class Microphone:
             self._process.kill()
 
     def _read(self, pipe: IO[bytes]) -> Iterator[Format | Chunk]:
-        if not select.select([pipe], [], [], OPEN_TIMEOUT_S)[0] or not (line := pipe.readline()):
+        (waiting := select.poll()).register(pipe, select.POLLIN)
+        if not waiting.poll(1000 * OPEN_TIMEOUT_S) or not (line := pipe.readline()):
             raise Unavailable("the sound system does not answer")
         form = json.loads(line)
         if "error" in form:
             raise (Unavailable if form["may_come"] else StreamsedError)(form["error"])
         self.name = lasting_name(form["name"])
-        self._request = self._request._replace(device=form["name"], whole_name=True)
+        self.only(form["name"], others=form["others"])
         yield Format(form["sample_rate"], form["channels"])
         size = capture.HEADER.size + 4 * form["length"] * form["channels"]
         while len(record := pipe.read(size)) == size:

@@ -12,6 +12,7 @@ from streamsed.system.urls import Url
 
 
 def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
+    _has_one_track(config, "a device")
     return Microphone(
         config.device,
         sample_rate=model.features.sample_rate,
@@ -26,26 +27,42 @@ def _standard_input(config: SourceConfig, model: ModelInfo) -> Source:
     if os.isatty(0):
         raise StreamsedError("standard input is a terminal; pipe audio into it")
     if config.rate is None or config.input_channels is None:
-        return StandardInput()
+        return StandardInput(track=config.track)
+    _has_one_track(config, "raw PCM")
     raw = Format(config.rate, config.input_channels)
     return StandardInput(raw, SAMPLE_TYPES[config.sample_format or "s16le"])
 
 
-def _network(config: SourceConfig, model: ModelInfo) -> Source:
-    from streamsed.audio.streams import NetworkStream
+def _camera(config: SourceConfig, model: ModelInfo) -> Source:
+    from streamsed.audio.streams import RtspStream
 
+    return RtspStream(_url(config), verify_tls=config.verify_tls, track=config.track)
+
+
+def _web(config: SourceConfig, model: ModelInfo) -> Source:
+    from streamsed.audio.web import WebStream
+
+    return WebStream(_url(config), verify_tls=config.verify_tls, track=config.track)
+
+
+def _has_one_track(config: SourceConfig, what: str) -> None:
+    if config.track not in (None, 1):
+        raise StreamsedError(f"{what} has no track {config.track}; see --channels")
+
+
+def _url(config: SourceConfig) -> Url:
     assert config.input is not None
-    return NetworkStream(config.input.get_secret_value(), verify_tls=config.verify_tls)
+    return Url.parse(config.input.get_secret_value())
 
 
 # Each imports what it needs, so that a sensor with a microphone never loads FFmpeg.
 SOURCES: dict[str | None, Callable[[SourceConfig, ModelInfo], Source]] = {
     None: _microphone,
     "-": _standard_input,
-    "rtsp": _network,
-    "rtsps": _network,
-    "http": _network,
-    "https": _network,
+    "rtsp": _camera,
+    "rtsps": _camera,
+    "http": _web,
+    "https": _web,
 }
 
 
@@ -53,7 +70,7 @@ def open_source(config: SourceConfig, model: ModelInfo) -> Source:
     """The source that `config` names. It connects later."""
     if config.input is None or config.is_stdin:
         return SOURCES["-" if config.is_stdin else None](config, model)
-    url = Url.parse(config.input.get_secret_value())
+    url = _url(config)
     if url.scheme not in SOURCES or not url.host:
         schemes = ", ".join(each for each in SOURCES if each and each != "-")
         raise StreamsedError(

@@ -1,90 +1,168 @@
-"""The sound track of an open container, as samples at one rate and channel count."""
+"""The sound of a recording or a stream, as samples at one rate and channel count."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
 import av
 import numpy as np
+from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from streamsed.audio.demuxing import Demuxer, by_preference
 from streamsed.audio.limits import check_format
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Samples
+from streamsed.audio.timeline import Clock, Item, in_step
+from streamsed.audio.truncation import promised_s
 from streamsed.system.errors import StreamsedError
 
-# A shorter jump in the timestamps is jitter; a longer one is a new clock, not missing audio.
-MIN_HOLE_S, MAX_HOLE_S = 0.25, 600.0
+# Where a clock may start anew, a longer jump is taken for that. Elsewhere, for damage.
+MAX_HOLE_S, MAX_STATED_HOLE_S = 600.0, 6 * 3600.0
+# The containers that store timestamps. For others, FFmpeg makes them up.
+_STEADY = {"asf", "avi", "flv", "matroska", "mov", "nut"}
+_RESTARTING = {"mpeg", "mpegts", "ogg"}
 _FULL_SCALES = {"s16": 2**15, "s32": 2**31, "flt": 1}
 
 
-class Track:
-    """Keeps the format of the first frame, whatever later frames change to.
+class Unreadable(StreamsedError):
+    """Bytes that are in no known container."""
 
-    With `stall_s`, it ends when only other tracks have come for that long.
+
+class NoSuchTrack(StreamsedError):
+    """A container without the sound that was asked for."""
+
+
+class Track:
+    """Reads `parts` in turn, and keeps the format of the first frame, whatever follows.
+
+    `number` counts audio tracks from 1; without it, a player's choice is taken, and `tell` is
+    called if there are others. With `stall_s`, it ends when only other tracks have come for that
+    long.
     """
 
-    def __init__(self, container: InputContainer, *, stall_s: float | None = None) -> None:
-        if not container.streams.audio:
-            raise StreamsedError("has no audio track")
-        self.stream = container.streams.audio[0]
+    def __init__(
+        self,
+        parts: Iterator[InputContainer | None],
+        *,
+        number: int | None = None,
+        stall_s: float | None = None,
+        tell: Callable[[str], None] = lambda text: None,
+    ) -> None:
         self.damaged = False
-        self._container = container
-        self._stall_s, self._lost_s = stall_s, 0.0
-        self._frames = self._decode()
-        self._first = next(self._frames, None)
-        if self._first is None:
-            raise StreamsedError("holds no audio that can be decoded")
+        self._number, self._stall_s, self._tell = number, stall_s, tell
+        self.promised_s = 0.0  # the least that the header says it lasts
+        self._most_tracks, self._has_opened = 0, False
+        self._items = in_step(self._decode(parts))
+        self.start_s = 0.0  # of the sound, in a player's time
+        for item in self._items:
+            if isinstance(item, av.AudioFrame):
+                self._first = item
+                break
+            self.start_s += item
+        else:
+            raise self._why_silent()
         self.sample_rate = self._first.sample_rate
         self.channels = self._first.layout.nb_channels
         check_format(self.sample_rate, self.channels)
 
     def pieces(self) -> Iterator[Samples | int]:
         """Each frame's samples, or the number of samples that are missing or undecodable."""
-        frame, self._first = self._first, None
-        end_s = None
-        while frame is not None:
-            form = _form(frame)
-            check_format(frame.sample_rate, frame.layout.nb_channels)
-            to_samples = _converter(frame)
+        if self.start_s:
+            yield round(self.start_s * self.sample_rate)
+        item: av.AudioFrame | float | None = self._first
+        excess = 0
+        while isinstance(item, av.AudioFrame):
+            form = _form(item)
+            check_format(item.sample_rate, item.layout.nb_channels)
+            to_samples = _converter(item)
             resampler = Resampler(
-                from_rate=frame.sample_rate, to_rate=self.sample_rate, channels=self.channels
+                from_rate=item.sample_rate, to_rate=self.sample_rate, channels=self.channels
             )
-            while frame is not None and _form(frame) == form:
-                if missing := self._missing(frame.time, end_s):
-                    yield missing
-                end_s = None if frame.time is None else frame.time + frame.samples / form[0]
-                yield resampler.process(self._fit(to_samples(frame)))
-                frame = next(self._frames, None)
+            while item is not None:
+                if isinstance(item, av.AudioFrame):
+                    if _form(item) != form:
+                        break
+                    samples = resampler.process(self._fit(to_samples(item)))
+                    if excess:
+                        samples, excess = samples[excess:], max(0, excess - len(samples))
+                    yield samples
+                elif item > 0:
+                    yield round(item * self.sample_rate)
+                else:
+                    excess -= round(item * self.sample_rate)
+                item = next(self._items, None)
             yield resampler.flush()
 
-    def _decode(self) -> Iterator[av.AudioFrame]:
-        heard_at = time.monotonic()
-        try:
-            for packet in self._container.demux():
-                if self._stall_s is not None and time.monotonic() - heard_at > self._stall_s:
+    def _decode(self, parts: Iterator[InputContainer | None]) -> Iterator[Item]:
+        last_id = last_kind = None
+        for container in parts:
+            if container is None:
+                if not self._has_opened:
                     return
-                if packet.stream.index != self.stream.index:
-                    continue
-                try:
-                    yield from self.stream.decode(packet)
-                    heard_at = time.monotonic()
-                except av.FFmpegError:
-                    self.damaged = True
-                    self._lost_s += float((packet.duration or 0) * (packet.time_base or 0))
-        except av.FFmpegError:
-            self.damaged = True
+                self.damaged = True
+                continue
+            demuxer = Demuxer(container, self._candidates(container, last_id), self._stall_s)
+            kind = container.format.name.split(",")[0]
+            yield self._clock(container, kind, last_kind)
+            last_kind, self._has_opened = kind, True
+            tracks = container.streams.audio
+            if (stream := demuxer.stream) is not None:
+                self.promised_s, last_id = promised_s(container, stream), stream.id
+                if self._number is None and len(tracks) > max(1, self._most_tracks):
+                    self._tell(others_exist(tracks.index(stream) + 1, len(tracks)))
+            self._most_tracks = max(self._most_tracks, len(tracks))
+            if demuxer.stream is None and self._stall_s is not None:
+                return
+            yield from demuxer.frames()
+            self.damaged |= demuxer.damaged
 
-    def _missing(self, start_s: float | None, end_s: float | None) -> int:
-        jump_s = 0.0 if start_s is None or end_s is None else start_s - end_s
-        hole_s = jump_s if MIN_HOLE_S < jump_s < MAX_HOLE_S else min(self._lost_s, MAX_HOLE_S)
-        self._lost_s = 0.0
-        return round(hole_s * self.sample_rate)
+    def _candidates(self, container: InputContainer, last_id: int | None) -> list[AudioStream]:
+        found = by_preference(container, last_id=last_id)
+        if self._number is None:
+            return found
+        return [each for each in container.streams.audio[self._number - 1 :][:1] if each in found]
+
+    def _clock(self, container: InputContainer, kind: str, last_kind: str | None) -> Clock:
+        is_exact = kind in _STEADY | _RESTARTING
+        # A lone track is never late, though its decoder's delay may make it seem so.
+        is_alone = len(container.streams) == 1 and kind != "mpegts"
+        start = container.start_time if is_exact and last_kind is None and not is_alone else None
+        return Clock(
+            start_s=None if start is None else start / av.time_base,
+            is_exact=is_exact,
+            max_hole_s=MAX_STATED_HOLE_S if is_exact and kind in _STEADY else MAX_HOLE_S,
+            goes_on=kind == last_kind == "mpegts",
+        )
+
+    def _why_silent(self) -> StreamsedError:
+        if not self._has_opened:
+            return Unreadable("not a readable audio file")
+        if not self._most_tracks:
+            return NoSuchTrack("has no audio track")
+        if self._number is None:
+            return StreamsedError("holds no audio that can be decoded")
+        if self._number > self._most_tracks:
+            return NoSuchTrack(f"has no audio track {self._number}, only {self._most_tracks}")
+        return StreamsedError(f"holds no audio that can be decoded in track {self._number}")
 
     def _fit(self, samples: Samples) -> Samples:
         if samples.shape[1] == self.channels:
             return samples
         return np.repeat(samples.mean(axis=1, keepdims=True), self.channels, axis=1)
+
+
+def others_exist(heard: int, count: int) -> str:
+    return f"has {count} audio tracks; track {heard} is heard, and --track chooses another"
+
+
+def with_silence(track: Track) -> Iterator[Samples]:
+    """The track's pieces with zeros for what is missing, so that what follows keeps its time."""
+    for piece in track.pieces():
+        if isinstance(piece, int):
+            for left in range(piece, 0, -track.sample_rate):
+                yield np.zeros((min(left, track.sample_rate), track.channels), np.float32)
+        else:
+            yield piece
 
 
 def _converter(first: av.AudioFrame) -> Callable[[av.AudioFrame], Samples]:

@@ -1,41 +1,56 @@
 """Telling that a file was cut off, which FFmpeg mostly passes over in silence."""
 
-from pathlib import Path
+import re
 
 from av.audio.stream import AudioStream
+from av.container import InputContainer
 
-_OPEN_ENDED = 0x7FFF0000  # writers that can't seek back put a size near 2^31 or 2^32
+from streamsed.audio.chunked import Layout, Peek
+
 _LONGEST_OGG_PAGE = 65_307
+# An MP3's first frame, if it gives the counts of frames and bytes.
+_XING = re.compile(
+    rb"\xff[\xe0-\xff].{11,36}?(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.S
+)
 
 
-def is_cut_off(path: Path, stream: AudioStream, decoded_s: float) -> bool:
-    """Whether the file promises more than the `decoded_s` seconds that it gave."""
-    kind = stream.container.format.name.split(",")[0]
-    if kind in ("wav", "aiff"):
-        return _chunk_is_short(path)
-    if kind == "ogg":
-        return _lacks_last_page(path)
-    # Only an MP3 with a Xing header has a start time. Without one, its length is a guess.
-    if kind in ("flac", "mov") or (kind == "mp3" and stream.start_time):
-        return decoded_s < float((stream.duration or 0) * (stream.time_base or 0)) - 0.25
-    if kind == "matroska" and len(stream.container.streams) == 1:
-        return decoded_s < (getattr(stream.container, "duration", 0) or 0) / 1e6 - 0.25
-    return False
+def lacks_bytes(peek: Peek, size: int, layout: Layout | None) -> bool:
+    """Whether a file of `size` bytes ends before its own structure does."""
+    if layout:
+        return layout.audio.end > size and not layout.is_open_ended
+    if peek(4, 0) == b"OggS":
+        return _lacks_last_page(peek(_LONGEST_OGG_PAGE, max(0, size - _LONGEST_OGG_PAGE)))
+    return _end_of_mp3s(peek) > size + 1024
 
 
-def _chunk_is_short(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(8)
-    promised = int.from_bytes(head[4:], "little" if head.startswith(b"RIFF") else "big")
-    return path.stat().st_size < promised < _OPEN_ENDED
+def promised_s(container: InputContainer, stream: AudioStream) -> float:
+    """The track's length by its header; 0 where FFmpeg only guesses it."""
+    kind = container.format.name.split(",")[0]
+    if kind in ("flac", "mov"):
+        return float((stream.duration or 0) * (stream.time_base or 0))
+    if kind == "matroska" and len(container.streams) == 1:
+        return ((container.duration or 0) - max(0, container.start_time or 0)) / 1e6
+    return 0.0
 
 
-def _lacks_last_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _LONGEST_OGG_PAGE))
-        tail = file.read()
+def _lacks_last_page(tail: bytes) -> bool:
     page = tail[tail.rfind(b"OggS\0") :]
     if len(page) < 27:
         return True
     ends_stream, body = page[5] & 4, 27 + page[26]
     return not ends_stream or len(page) < body + sum(page[27:body])
+
+
+def _end_of_mp3s(peek: Peek) -> int:
+    """As far as their headers tell, for one file or for several that were joined."""
+    at = end = 0
+    while True:
+        head = peek(64, at)
+        if head.startswith(b"ID3"):
+            at += 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
+        elif head.startswith(b"TAG"):
+            at += 128
+        elif (xing := _XING.match(head)) and (size := int.from_bytes(xing[1])):
+            at = end = at + size
+        else:
+            return end

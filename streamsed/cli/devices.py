@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from streamsed.audio.devices import Device, list_inputs
+from streamsed.audio.devices import Device
+from streamsed.audio.numbering import list_inputs, remember
 from streamsed.system.errors import StreamsedError
 from streamsed.system.signals import stop_on_signals
 from streamsed.system.text import printable
@@ -18,14 +19,15 @@ def devices(
     ] = False,
 ) -> None:
     """List the audio inputs."""
-    if not (inputs := list_inputs()):
+    remember(inputs := list_inputs())
+    if not inputs:
         print("No audio inputs were found.")
     elif levels:
         _show_levels(inputs)
     else:
         for each in inputs:
             form = f"{each.channels} channels, {each.sample_rate} Hz"
-            print(f"{_caption(each)}  ({form}{', default' * each.is_default})")
+            print(f"{_caption(each)}  ({each.trouble or form}{', default' * each.is_default})")
 
 
 def _caption(device: Device) -> str:
@@ -44,15 +46,18 @@ def _show_levels(inputs: Sequence[Device]) -> None:
     stop = stop_on_signals(forced_status=0)
     meters = dict.fromkeys(inputs, Text("opening"))
 
-    def measure(device: Device) -> None:
-        source = Microphone(str(device.number), sample_rate=None, channels=None, block_s=REFRESH_S)
+    def measure(device: Device, tried: threading.Event) -> None:
+        source = Microphone(device.name, sample_rate=None, channels=None, block_s=REFRESH_S)
+        source.only(device.name, others=[each.name for each in inputs])
         try:
             for item in source.connect():
+                tried.set()
                 if isinstance(item, Chunk):
                     meters[device] = level_bar(max(channel_levels(item.samples)))
             meters[device] = Text("stopped")
         except StreamsedError as error:
             meters[device] = Text(printable(str(error)))
+        tried.set()
 
     def table() -> Table:
         rows = Table.grid(padding=(0, 2))
@@ -60,7 +65,11 @@ def _show_levels(inputs: Sequence[Device]) -> None:
             rows.add_row(Text(_caption(device)), meter)
         return rows
 
-    for device in inputs:
-        threading.Thread(target=measure, args=(device,), daemon=True).start()
     with Live(get_renderable=table, refresh_per_second=1 / REFRESH_S) as view:
+        # In turn, since PortAudio opens every device to list them, which makes each busy a moment.
+        for device in inputs:
+            tried = threading.Event()
+            threading.Thread(target=measure, args=(device, tried), daemon=True).start()
+            while not stop.is_set() and not tried.wait(REFRESH_S):
+                pass
         stop.wait(None if view.console.is_terminal else 2)

@@ -13,6 +13,7 @@ from streamsed.cli.console import StderrHandler
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
 from streamsed.system.files import exit_at_once, naming
+from streamsed.system.urls import without_typed_secrets
 
 # Only the command that runs is imported: some need torch, and `live` has to start quickly.
 COMMANDS = {
@@ -48,7 +49,7 @@ def main() -> None:
     except BrokenPipeError:
         status = 1
     except typer.TyperException as error:
-        log.error("%s", " ".join(error.format_message().split()))
+        log.error("%s", without_typed_secrets(" ".join(error.format_message().split()), sys.argv))
         status = 2
     except (KeyboardInterrupt, typer.Abort):
         status = 130

@@ -52,12 +52,16 @@ def replay(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
+    start_time: Annotated[
+        str | None,
+        Option(metavar="ISO|auto", help="When the recording began, which gives messages a utc."),
+    ] = None,
     json: shared.Json = False,
     config: shared.ConfigFile = None,
     **given: Any,
 ) -> None:
     """Detect sounds in files and folders."""
-    given = shared.overrides(given)
+    given = shared.overrides(given | {"start_time": start_time})
     is_parallel = jobs != 1 or scheduler is not None
     if format and not out:
         raise StreamsedError("--format needs --out DIR")
@@ -70,7 +74,9 @@ def replay(
     several = len(paths) > 1 or paths[0].is_dir()
     # A config's source only lends its settings to many files.
     name = None if several and config else source.name
-    plan = plan_replays(paths, source.detection, name=name)
+    plan = plan_replays(
+        paths, source.detection, name=name, track=source.track, start_time=settings.start_time
+    )
     if plot and len(plan.replays) > 1:
         raise StreamsedError(f"--plot draws one recording, not {len(plan.replays)}")
     if out:

@@ -50,6 +50,7 @@ SHARED = {
     "threshold": Threshold,
     "hold": Hold,
     "channels": Channels,
+    "track": _option(int, "N", "Which audio track, from 1. Default: the one a player takes"),
     "spacing": _option(float, "METRES", "Between the two microphones; gives azimuths."),
     "name": _option(str, "NAME", "The source's name in messages."),
     "publish": Publish,

@@ -4,10 +4,13 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 from streamsed.audio.folders import find_audio
+from streamsed.audio.start_time import parse_start_time
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.running.replay import Output, Replay
@@ -25,7 +28,14 @@ class Plan:
     done_before: int = 0
 
 
-def plan_replays(paths: Sequence[Path], options: DetectionOptions, *, name: str | None) -> Plan:
+def plan_replays(
+    paths: Sequence[Path],
+    options: DetectionOptions,
+    *,
+    name: str | None,
+    track: int | None = None,
+    start_time: str | None = None,
+) -> Plan:
     """A replay for each file, and for each recording below each folder."""
     plan, found = Plan(), {}
     for path in paths:
@@ -37,10 +47,15 @@ def plan_replays(paths: Sequence[Path], options: DetectionOptions, *, name: str 
             found |= {each: each.relative_to(path).as_posix() for each in recordings}
         else:
             plan.problems.append(f"{path}: no recordings in this folder")
+    start: datetime | Literal["auto"] | None = None
+    if start_time is not None:
+        start = "auto" if start_time.lower() == "auto" else parse_start_time(start_time)
+        if start != "auto" and len(found) > 1:
+            raise StreamsedError(f"{len(found)} recordings can't share a start time; give auto")
     uses = Counter(found.values())
     for path, short in found.items():
         source = name or (short if uses[short] == 1 else str(path))
-        plan.replays.append(Replay(path, short, source, options))
+        plan.replays.append(Replay(path, short, source, options, track=track, start_time=start))
     return plan
 
 
@@ -70,7 +85,7 @@ def with_outputs(
             raise StreamsedError(f"{owner} and {each.path} would both be written to {path}")
         stat = each.path.stat() if each.path.exists() else None
         state = stat and (stat.st_size, stat.st_mtime_ns)
-        text = ascii((*shared, each.options.model_dump_json(), each.name, state))
+        text = ascii((*shared, each.options.model_dump_json(), each.track, each.name, state))
         recipe, before = hashlib.sha256(text.encode()).hexdigest(), receipts.recipe_of(path)
         if before == recipe and not overwrite and each.path not in named:
             result.done_before += 1

@@ -2,11 +2,19 @@
 
 import math
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from streamsed.events import to_utc
 
 WINDOW_S = 5.0
+
+
+class RecordingClock:
+    def __init__(self, start: datetime) -> None:
+        self._start = start
+
+    def utc(self, stream_s: float) -> str:
+        return to_utc(self._start + timedelta(seconds=stream_s))
 
 
 class StreamClock:

@@ -17,6 +17,7 @@ from streamsed.running.stream import Stream
 from streamsed.system.errors import StreamsedError
 
 TICK_S = 0.1
+MAX_PAUSE_S = 10.0  # that open events outlast, where no audio is lost by it
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Listener:
     def check(self, options: DetectionOptions, model: Model) -> None:
         """Raises if they don't suit the audio that the source gives."""
         if self._format is not None:
-            Stream(self.stream.name, model, options, Run([], mode="live")).open(*self._format)
+            Stream(self.stream.name, model, options, Run([], mode="live")).open(*self._format[:2])
 
     def change(self, wanted: Input, model: Model) -> None:
         self._wanted, self._model, self._is_open = wanted, model, False
@@ -78,9 +79,12 @@ class Listener:
             self._heard_at = time.monotonic()
             self._is_connected = isinstance(item, Chunk | Format)
             if isinstance(item, Chunk):
-                if self._is_open or self._open(item):
+                if (self._is_open and not self._is_lost) or self._open(item):
                     self._take(item)
             elif isinstance(item, Format):
+                if self._is_open and self._format and item[:2] != self._format[:2]:
+                    self.stream.close("gap")
+                    self._is_open = False
                 self._format = item
             elif isinstance(item, Lost):
                 self._lose(item.cause)
@@ -92,19 +96,20 @@ class Listener:
         """Notices a stall, and repeats each second that a source is lost."""
         if not was_awake:  # this process was suspended, which is not the source's fault
             self._heard_at = now
-        if self._is_connected and now - self._heard_at > STALL_S:
+        stall_s = STALL_S + (self._format.burst_s if self._format else 0)
+        if self._is_connected and now - self._heard_at > stall_s:
             self._is_connected = False
-            self._lose(f"no audio for {STALL_S:g} s")
-            self.feed.source.hang_up()
+            self._lose(f"no audio for {stall_s:g} s")
+            if not self._keeps_time:
+                self.feed.source.hang_up()
         elif self._is_lost and now - self._said_at >= 1 - TICK_S / 2:
-            self._said_at = now
-            self.stream.lose(now - self._audio_until)
+            self._say_lost(now)
 
     def end(self, ended: Ended | None, reason: Reason = "shutdown") -> None:
         """With None, the source is not the cause, but `reason`."""
         self.has_ended, self.error = True, ended and ended.error
         if self._stream is not None and self._stream.state is not None:
-            absent_s = time.monotonic() - self._audio_until if self._is_lost else 0
+            absent_s = self._absent_s(time.monotonic())
             if ended is None:
                 self._stream.stop(reason, absent_s)
             else:
@@ -114,10 +119,11 @@ class Listener:
     def _open(self, first: Chunk) -> bool:
         assert self._format is not None
         began = first.arrived - (len(first.samples) + first.lost) / self._format.sample_rate
-        gap_s = max(0, began - self._audio_until) if self._is_lost else 0
+        gap_s = self._absent_s(began)
         self._clock.restart(self.stream.time + gap_s, began)
         try:
-            self.stream.open(*self._format, gap_s=gap_s)
+            if gap_s or not self._is_open:
+                self.stream.open(*self._format[:2], gap_s=gap_s)
         except StreamsedError as error:
             if self.stream.time:  # it came back changed, and may change again
                 if self._format != self._refused:
@@ -128,7 +134,8 @@ class Listener:
                 self.end(Ended(StreamsedError(f"{self.stream.name}: {error}")))
             return False
         if self._is_lost:
-            log.warning("%s: listening after %.1f s without audio", self.stream.name, gap_s)
+            away_s = max(0, began - self._audio_until)
+            log.warning("%s: listening after %.1f s without audio", self.stream.name, away_s)
         self._is_open, self._is_lost = True, False
         return True
 
@@ -144,5 +151,18 @@ class Listener:
     def _lose(self, cause: str) -> None:
         if not self._is_lost:
             log.warning("%s: %s; waiting for it", self.stream.name, cause)
-            self._is_open, self._is_lost, self._said_at = False, True, time.monotonic()
-            self.stream.lose(self._said_at - self._audio_until)
+            self._is_lost = True
+            self._say_lost(time.monotonic())
+
+    def _say_lost(self, now: float) -> None:
+        self._said_at = now
+        self._is_open &= self._keeps_time and now - self._audio_until < MAX_PAUSE_S
+        self.stream.lose(self._absent_s(now), may_go_on=self._is_open)
+
+    @property
+    def _keeps_time(self) -> bool:
+        return self._format is not None and self._format.keeps_time
+
+    def _absent_s(self, now: float) -> float:
+        """The audio that the source's absence has cost."""
+        return max(0, now - self._audio_until) if self._is_lost and not self._keeps_time else 0

@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamsed.audio.decoder import Decoder
+from streamsed.audio.start_time import find_start_time
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
+from streamsed.running.clock import RecordingClock
 from streamsed.running.run import Run
 from streamsed.running.stream import Stream
 from streamsed.sinks.sink import Sink
@@ -40,6 +43,8 @@ class Replay:
     source: str
     options: DetectionOptions
     output: Output | None = None
+    track: int | None = None
+    start_time: datetime | Literal["auto"] | None = None
 
     def below(self, folder: Path) -> "Replay":
         """With its relative paths starting from `folder`, for a worker that runs elsewhere."""
@@ -58,15 +63,17 @@ class Replay:
         sinks: Sequence[Sink] = (),
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> None:
-        with Decoder(self.path) as decoder, ExitStack() as outputs:
+        with Decoder(self.path, track=self.track) as decoder, ExitStack() as outputs:
             if self.output:
                 partial = outputs.enter_context(atomic_path(self.output.path))
                 file = outputs.enter_context(partial.open("w", encoding="utf-8", newline=""))
                 table = Table(file, self.output.form, recording=self.name)
                 sinks = [*sinks, table]
-            stream = Stream(self.source, model, self.options, run, sinks=sinks)
+            start = find_start_time(self.path) if self.start_time == "auto" else self.start_time
+            clock = None if start is None else RecordingClock(start)
+            stream = Stream(self.source, model, self.options, run, sinks=sinks, clock=clock)
             try:
-                stream.open(decoder.sample_rate, decoder.channels)
+                stream.open(decoder.sample_rate, decoder.channels, late_s=decoder.start_s)
                 began = time.monotonic()
                 for block in decoder.blocks(model.info.step_s if realtime else 1.0):
                     end_s = stream.time + len(block) / decoder.sample_rate
@@ -74,7 +81,7 @@ class Replay:
                         raise Interrupted
                     for piece in stream.pieces(block):
                         stream.finish(model.run(*stream.prepare(piece)))
-                    on_progress(min(1, end_s / (decoder.duration_s or float("inf"))))
+                    on_progress(decoder.progress(end_s))
                 stream.stop("end_of_input")
             except (StreamsedError, Interrupted) as error:
                 if stream.state is not None:
@@ -91,4 +98,6 @@ class Replay:
             if self.output:
                 file.close()
                 receipts = Receipts(self.output.folder)
-                receipts.write(self.output.path, content=partial, recipe=self.output.recipe)
+                # Its table is never up to date, so that each rerun warns of it again.
+                recipe = "damaged" if decoder.is_damaged else self.output.recipe
+                receipts.write(self.output.path, content=partial, recipe=recipe)

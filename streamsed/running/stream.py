@@ -12,7 +12,7 @@ from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
-from streamsed.running.clock import StreamClock
+from streamsed.running.clock import RecordingClock, StreamClock
 from streamsed.running.run import Run
 from streamsed.sinks.sink import Heard, Sink, Update
 from streamsed.system.errors import StreamsedError
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Stream:
-    """A live stream has a `clock`; a recording has none. `sinks` are its own, beside the run's."""
+    """Without a `clock`, messages have no UTC. `sinks` are its own, beside the run's."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Stream:
         run: Run,
         *,
         sinks: Sequence[Sink] = (),
-        clock: StreamClock | None = None,
+        clock: StreamClock | RecordingClock | None = None,
     ) -> None:
         self.name = name
         self.state: State | None = None
@@ -50,9 +50,13 @@ class Stream:
     def time(self) -> float:
         return self._lost_until_s if self._detector is None else self._detector.time
 
-    def open(self, sample_rate: int, channels: int, *, gap_s: float = 0) -> None:
-        """Starts to listen, `gap_s` after the present stream time."""
+    def open(self, sample_rate: int, channels: int, *, gap_s: float = 0, late_s: float = 0) -> None:
+        """Starts to listen, `gap_s` after the present stream time.
+
+        The first `late_s` are zeros that stand for the time before a video's sound starts.
+        """
         check_format(sample_rate, channels)
+        self.close("source_lost")
         options = self._options
         if options.channels and max(options.channels) > channels:
             raise StreamsedError(f"there is no channel {max(options.channels)}, only {channels}")
@@ -67,7 +71,7 @@ class Stream:
         if options.spacing and len(options.channels or range(channels)) != 2:
             log.warning("%s: direction needs two channels, or a pair by --channels", self.name)
         detector.skip(round((self.time + gap_s) * sample_rate))
-        self._detector, self._zeros = detector, 0
+        self._detector, self._zeros = detector, -round(late_s * sample_rate)
         self._dropped_s += gap_s
         self._status("listening")
 
@@ -101,19 +105,21 @@ class Stream:
 
     def change(self, model: Model, options: DetectionOptions) -> None:
         """Ends the open events. The next `open` takes the new settings."""
-        self._close("reload")
+        self.close("reload")
         self._model, self._options = model, options
 
-    def lose(self, absent_s: float) -> None:
-        """Says that the source has now been gone for `absent_s`."""
-        self._close("source_lost")
+    def lose(self, absent_s: float, *, may_go_on: bool = False) -> None:
+        """Says that the source has now been gone for `absent_s`. A pause ends no event."""
+        if not may_go_on:
+            self.close("source_lost")
         self._status("source_lost", absent_s)
 
     def stop(self, reason: Reason, absent_s: float = 0) -> None:
-        self._close(reason)
+        self.close(reason)
         self._status("stopped", absent_s)
 
-    def _close(self, reason: Reason) -> None:
+    def close(self, reason: Reason) -> None:
+        """Ends the open events. Time stands until the next `open`."""
         if (detector := self._detector) is not None:
             self._lost_until_s, self._detector = detector.time, None
             self._report(detector, detector.flush(reason))
@@ -150,7 +156,8 @@ class Stream:
         if self._zeros < NO_SIGNAL_S * sample_rate:
             return "listening"
         # Recordings often end in padding, which is no cause for a warning.
-        if not self._warned_of_zeros and (self._clock or not self._had_signal):
+        is_live = isinstance(self._clock, StreamClock)
+        if not self._warned_of_zeros and (is_live or not self._had_signal):
             self._warned_of_zeros = True
             log.warning("%s gives only zeros; is it muted, or is access to it denied?", self.name)
         return "no_signal"

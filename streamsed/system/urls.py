@@ -1,12 +1,15 @@
 """URLs as people paste them, with @, # or / left raw in the password."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
 _START = r"\b(?:rtsps?|rtmps?|https?|mqtts?):/+"
 _HOST = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?")
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "https": 443, "rtsps": 322}
+# After "user:", a password may hold spaces, and reaches to the last @ before any further URL.
+_WITH_SECRET = re.compile(rf"{_START}(?:[^\s/:]*:(?:(?!{_START}).)*@|\S*[@=])\S*", re.I | re.S)
 
 
 class Url(NamedTuple):
@@ -51,5 +54,14 @@ def is_url(text: str) -> bool:
 
 def without_secrets(text: str) -> str:
     """`text` with each URL that has credentials or a query cut down to its public part."""
-    pattern = re.compile(rf"{_START}\S*[@=]\S*", re.IGNORECASE)
-    return pattern.sub(lambda match: Url.parse(match[0]).public, text)
+    return _WITH_SECRET.sub(lambda match: Url.parse(match[0]).public, text)
+
+
+def without_typed_secrets(complaint: str, words: Sequence[str]) -> str:
+    """A complaint about a command line, which may quote any piece of a URL among its `words`."""
+    if not any(re.search(_START, word, re.IGNORECASE) for word in words):
+        return complaint
+    # Without quotes, a space in a password leaves its end as a word of its own.
+    if "extra argument" in complaint or re.search(rf"@|{_START}", complaint, re.IGNORECASE):
+        return "unexpected argument; a URL goes in quotes after its option: live --input 'URL'"
+    return complaint

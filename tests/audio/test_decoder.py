@@ -23,6 +23,9 @@ def onset_s(audio, rate):
         ("a.wav", "PCM_U8", 8_000, 1),
         ("a.wav", "PCM_16", 44_100, 6),
         ("a.wav", "PCM_24", 192_000, 2),
+        ("a.wav", "PCM_16", 250_000, 1),
+        ("a.wav", "PCM_16", 384_000, 1),
+        ("a.caf", "ALAC_16", 16_000, 2),
         ("a.wav", "PCM_32", 16_000, 32),
         ("a.wav", "FLOAT", 48_000, 9),
         ("a.wav", "DOUBLE", 11_025, 2),
@@ -46,7 +49,9 @@ def test_files_decode_as_soundfile_reads_them(tmp_path, caplog, name, subtype, r
     np.testing.assert_allclose(got, soundfile.read(path, always_2d=True)[0], atol=tolerance)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3", "a.aiff"])
+@pytest.mark.parametrize(
+    "name", ["a.wav", "a.flac", "a.ogg", "a.mp3", "a.aiff", "a.w64", "a.rf64", "a.caf"]
+)
 def test_a_cut_off_file_gives_what_it_holds_with_a_warning(tmp_path, caplog, name):
     path = write(tmp_path / name, stereo(noise(8)))
     assert len(load_audio(path)[0]) == 8 * RATE and not caplog.records
@@ -97,8 +102,8 @@ def test_nan_and_infinity_become_zero_with_one_warning(tmp_path, caplog):
         (lambda path: path.touch(), "empty"),
         (lambda path: path.write_text("onset,offset\n" * 50), "not a readable audio file"),
         (lambda path: write(path, np.zeros(0)), "no audio"),
-        (lambda path: write(path, np.zeros(99), 4000), "4000 Hz is outside 8000 to 192000"),
-        (lambda path: write(path, np.zeros(99), 384_000), "384000 Hz is outside"),
+        (lambda path: write(path, np.zeros(99), 4000), "4000 Hz is outside 8000 to 384000"),
+        (lambda path: write(path, np.zeros(99), 400_000), "400000 Hz is outside"),
         (lambda path: write(path, np.zeros((99, 33))), "33 channels are outside 1 to 32"),
         (lambda path: encode(path, None, 0, "", video=True, form="mp4"), "no audio track"),
     ],

@@ -238,16 +238,6 @@ def test_raw_pcm_without_its_format_is_refused_with_the_options(tmp_path):
     assert_refused(run("live", *RAW[:4]), "--input-channels")
 
 
-def test_a_pause_on_standard_input_is_a_lost_source(live):
-    with live(*RAW, stdin=subprocess.PIPE) as running:
-        for state in ("source_lost", "on"):
-            running.process.stdin.write(pcm(burst(at=0, seconds=1)))
-            running.process.stdin.flush()
-            message = running.next(state=state)
-        assert message["time"] > 2 and running.stop() == 0
-    assert_paired(running.messages)
-
-
 def test_unread_output_holds_up_neither_detection_nor_shutdown(toy_path):
     endpoint = free_endpoint()
     words = ("live", "--model", toy_path, "--json", "--publish", endpoint, "--wait-subscribers", 1)

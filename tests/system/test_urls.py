@@ -27,3 +27,8 @@ def test_pasted_urls_are_understood_and_shown_without_secrets(text, password, ho
 def test_only_harmful_characters_are_spelled_out():
     assert printable("10.00\u202fAM\u3000犬\u200c") == "10.00\u202fAM\u3000犬\u200c"
     assert printable("a\n\x1b\u202e\udce9") == "a\\n\\x1b\\u202e\\udce9"
+
+
+def test_a_password_may_hold_spaces():
+    text = "bad 'rtsp://me:a s3cret word@cam:554/a' and http://b:81 here"
+    assert without_secrets(text) == "bad 'rtsp://cam:554 and http://b:81 here"

@@ -1,0 +1,150 @@
+"""Following an HLS playlist, so that each segment is heard once, across lost connections too."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from streamsed.audio.bytestream import ByteStream
+from streamsed.audio.fetching import Client, Missing, body
+from streamsed.audio.playlist import Playlist, Resource, Segment, decrypted, parse
+from streamsed.audio.streams import OPEN_TIMEOUT_S
+from streamsed.audio.track import others_exist
+from streamsed.system.errors import StreamsedError, Unavailable
+
+LIVE_SEGMENTS = 3  # a player starts this far from the end
+MAX_BYTES = 1 << 27  # of a playlist or a segment
+MAX_REMEMBERED = 64
+
+
+class Fetched(NamedTuple):
+    header: bytes
+    data: bytes
+    goes_on: bool  # from the segment before
+    missed_s: float
+
+
+class Run(NamedTuple):
+    """Segments that are read as one stream."""
+
+    stream: ByteStream
+    missed_s: float  # just before it
+    burst_s: float
+
+
+class Follower:
+    def __init__(self, client: Client, *, track: int | None, tell: Callable[[str], None]) -> None:
+        self.has_ended = False
+        self.track_in_segments = track
+        self._client, self._track, self._tell = client, track, tell
+        self._next: int | None = None
+        self._hashes: dict[int, int] = {}  # of the last segments, by number
+        self._target_s, self._fetched_at = 0.0, time.monotonic()
+        self._url = ""
+
+    def runs(self, url: str, text: ByteStream, stop: threading.Event) -> Iterator[Run]:
+        """From the playlist `text` at `url`, until it ends or `stop` is set."""
+        fetched = self._fetch_all(parse(_whole(text), url), stop)
+        coming = next(fetched, None)
+
+        def blocks(first: Fetched) -> Iterator[bytes]:
+            nonlocal coming
+            yield first.header + first.data
+            while (coming := next(fetched, None)) and coming.goes_on:
+                yield coming.data
+
+        while first := coming:
+            yield Run(ByteStream(blocks(first)), first.missed_s, 2 * self._target_s)
+            if coming and (coming is first or coming.goes_on):  # its reader gave up
+                coming = next(fetched, None)
+
+    def _fetch_all(self, playlist: Playlist, stop: threading.Event) -> Iterator[Fetched]:
+        url = self._url = playlist.url
+        if playlist.tracks:
+            playlist = self._load(url := self._choose(playlist))
+        last, header, missed_s = None, b"", 0.0
+        while True:
+            self._target_s = playlist.target_s
+            if playlist.segments and (gap_s := self._find_place(playlist)) is not None:
+                last, missed_s = None, missed_s + gap_s
+            for each in playlist.segments:
+                if self._next is None or each.number < self._next:
+                    continue
+                try:
+                    data = self._data(each)
+                except Missing:
+                    self._tell("lists segments that are not there")
+                    last, missed_s, self._next = None, missed_s + each.duration_s, each.number + 1
+                    continue
+                goes_on = last is not None and last.header == each.header and not each.starts_anew
+                if not goes_on:
+                    header = self._get(each.header) if each.header else b""
+                self._next, self._fetched_at = each.number + 1, time.monotonic()
+                self._hashes = dict(list(self._hashes.items())[-MAX_REMEMBERED:])
+                self._hashes[each.number] = hash(data)
+                yield Fetched(header, data, goes_on, missed_s)
+                last, missed_s = each, 0.0
+            self.has_ended = playlist.is_whole
+            if self.has_ended or stop.wait(self._target_s / 4):
+                return
+            if time.monotonic() - self._fetched_at > 3 * self._target_s + OPEN_TIMEOUT_S:
+                raise Unavailable("its playlist gets no new segments")
+            playlist = self._load(url)
+
+    def _find_place(self, playlist: Playlist) -> float | None:
+        """Sets the next number. Unless that simply goes on, returns the seconds missed."""
+        segments = playlist.segments
+        first, last = segments[0], segments[-1]
+        if self._next is None:
+            self._next = (first if playlist.is_whole else segments[-LIVE_SEGMENTS:][0]).number
+            return 0.0
+        away_s = time.monotonic() - self._fetched_at - sum(each.duration_s for each in segments)
+        if first.number > self._next:
+            # Numbers also leap when an encoder starts again.
+            gap_s = min((first.number - self._next) * first.duration_s, away_s + 60)
+        elif last.number < self._next - 1 and self._hashes.get(last.number) != hash(
+            self._data(last)
+        ):
+            gap_s = away_s  # no stale copy of the playlist: it has started again
+        else:
+            return None
+        self._next, self._hashes = first.number, {}
+        return max(0.0, gap_s)
+
+    def _choose(self, master: Playlist) -> str:
+        number, count = self._track or master.default, len(master.tracks)
+        if count == 1:
+            return master.tracks[0]
+        if number > count:
+            raise StreamsedError(f"{self._client.name} has no audio track {number}, only {count}")
+        if self._track is None:
+            self._tell(others_exist(number, count))
+        self.track_in_segments = None
+        return master.tracks[number - 1]
+
+    def _load(self, url: str) -> Playlist:
+        response = self._client.open(url, timeout_s=OPEN_TIMEOUT_S, referrer=self._url)
+        self._url = response.url
+        return parse(_whole(ByteStream(body(response))), response.url)
+
+    def _data(self, segment: Segment) -> bytes:
+        if (key := segment.key) is None:
+            return self._get(segment.data)
+        if key.method != "AES-128":
+            raise StreamsedError(f"{self._client.name} is protected by {key.method}")
+        return decrypted(self._get(segment.data), self._get(Resource(key.url)), key.vector)
+
+    def _get(self, wanted: Resource) -> bytes:
+        url, span = wanted
+        response = self._client.open(url, timeout_s=OPEN_TIMEOUT_S, referrer=self._url, span=span)
+        data = _whole(ByteStream(body(response)))
+        return data[span.start : span.stop] if span and response.status != 206 else data
+
+
+def _whole(stream: ByteStream) -> bytes:
+    data = b"".join(stream.take(MAX_BYTES))
+    if stream.peek(1):
+        raise StreamsedError(f"a playlist or segment has more than {MAX_BYTES >> 20} MB")
+    if stream.error:
+        raise stream.error
+    return data

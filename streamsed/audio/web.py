@@ -1,0 +1,122 @@
+"""What an http or https URL gives: an endless stream, a file, or an HLS playlist."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from streamsed.audio import hls
+from streamsed.audio.arrivals import arrivals, is_fast
+from streamsed.audio.bytestream import ByteStream
+from streamsed.audio.fetching import Client, Response, body
+from streamsed.audio.parts import open_parts
+from streamsed.audio.playlist import is_playlist
+from streamsed.audio.samples import Samples
+from streamsed.audio.source import STALL_S, Chunk, Format
+from streamsed.audio.streams import OPEN_TIMEOUT_S, QUICK_START, NetworkStream
+from streamsed.audio.track import Track
+from streamsed.system.errors import StreamsedError, Unavailable
+from streamsed.system.urls import Url
+
+OPENING_BYTES = 1 << 16
+
+
+class WebStream(NetworkStream):
+    """A file is heard once, also when its download has to start again."""
+
+    def __init__(self, url: Url, *, verify_tls: bool = True, track: int | None = None) -> None:
+        super().__init__(url, track=track)
+        self._client = Client(url, verify_tls=verify_tls)
+        self._playlist = hls.Follower(self._client, track=track, tell=self._tell)
+        self._opening, self._given = b"", 0  # of what seemed a file: its first bytes; samples
+
+    def _items(self) -> Iterator[Format | Chunk]:
+        # A file that comes without a length shows itself by its speed, and by coming again.
+        if (yield from self._read()):
+            yield from self._read()
+
+    def _read(self) -> Generator[Format | Chunk, None, bool]:
+        """Returns whether that may have been a whole file."""
+        address = self._url.public + self._url.rest
+        with self._client.open(address, timeout_s=OPEN_TIMEOUT_S) as response:
+            is_file, began, opening = _is_file(response), time.monotonic(), bytearray()
+            name = PurePosixPath(urlsplit(response.url).path).name
+            stream = ByteStream(self._blocks(response, opening), name=name)
+            if is_playlist(stream.peek(16)):
+                yield from self._follow(response.url, stream)
+                return False
+            if not is_file:
+                response.socket.settimeout(STALL_S)
+            is_again = bool(self._given) and stream.peek(len(self._opening)) == self._opening
+            if stream.error:
+                raise stream.error
+            self._given *= is_again
+            before = self._given
+            kind, options = _raw_format(response)
+            with closing(open_parts(stream, options, form=kind)) as parts:
+                try:
+                    track = self._track(parts, self._number, is_live=not (is_file or is_again))
+                except StreamsedError as error:
+                    raise stream.error or error from None
+                form = Format(track.sample_rate, track.channels, keeps_time=is_file or is_again)
+                try:
+                    yield from arrivals(self._unheard(track), form, may_be_file=True)
+                finally:
+                    was_fast = is_fast(self._given / track.sample_rate, time.monotonic() - began)
+                    self._opening = bytes(opening)
+                    self._given *= is_file or was_fast
+        if stream.error:
+            raise stream.error
+        if is_file or (is_again and self._given == before):
+            self.comes_back = False
+            if track.damaged:
+                self._tell("is cut off or damaged")
+        return self.comes_back and bool(self._given)
+
+    def _blocks(self, response: Response, opening: bytearray) -> Iterator[bytes]:
+        for block in body(response):
+            if self._hung_up.is_set():
+                raise Unavailable("the audio stopped")
+            opening += block[: OPENING_BYTES - len(opening)]
+            yield block
+
+    def _unheard(self, track: Track) -> Iterator[Samples | int]:
+        at = 0
+        for piece in track.pieces():
+            at += piece if isinstance(piece, int) else len(piece)
+            if (new := at - self._given) > 0:
+                self._given = at
+                yield new if isinstance(piece, int) else piece[-new:]
+
+    def _follow(self, url: str, text: ByteStream) -> Iterator[Format | Chunk]:
+        for run in self._playlist.runs(url, text, self._hung_up):
+            with closing(open_parts(run.stream, QUICK_START)) as parts:
+                try:
+                    track = self._track(parts, self._playlist.track_in_segments, is_live=False)
+                except StreamsedError as error:
+                    raise run.stream.error or error from None
+                form = Format(track.sample_rate, track.channels, True, run.burst_s)
+                missed = [round(run.missed_s * track.sample_rate)]
+                yield from arrivals(chain(missed, track.pieces()), form)
+            if run.stream.error:
+                raise run.stream.error
+        self.comes_back = not self._playlist.has_ended
+
+
+def _is_file(response: Response) -> bool:
+    """Radios and cameras may state a length too, which is made up."""
+    names = {name.lower() for name in response.headers}
+    if response.length is None or any(name.startswith("icy-") for name in names):
+        return False
+    is_plausible = response.length < 1e9 and not str(response.length).startswith("9999999")
+    return is_plausible or bool(names & {"accept-ranges", "etag", "last-modified"})
+
+
+def _raw_format(response: Response) -> tuple[str | None, dict[str, str]]:
+    """audio/L16 has its rate and channels in the header."""
+    if response.headers.get_content_type() != "audio/l16":
+        return None, QUICK_START
+    rate, channels = (response.headers.get_param(key, "1") for key in ("rate", "channels"))
+    return "s16be", QUICK_START | {"sample_rate": str(rate), "ch_layout": f"{channels}c"}

@@ -1,0 +1,268 @@
+"""Each sound behind a URL is heard once, and nothing escapes TLS."""
+
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+import av
+import pytest
+
+from streamsed.audio import fetching
+from streamsed.audio.streams import RtspStream
+from streamsed.audio.web import WebStream
+from streamsed.system.errors import StreamsedError, Unavailable
+from streamsed.system.urls import Url
+from tests.audio.media import heard, muxed, onsets, sound
+from tests.processes import need
+from tests.signals import RATE
+
+WAV = muxed("wav", sound([1, 3]), codec="pcm_s16le")
+
+
+@contextmanager
+def serving(pages, certificate=None):
+    """A page is its bytes, or a function of the request that returns them or answers by itself."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            page = pages.get(self.path[1:])
+            with suppress(OSError):
+                if page is None:
+                    self.send_error(404)
+                elif data := page(self) if callable(page) else page:
+                    self.answer(data, {"Content-Length": len(data)})
+
+        def answer(self, data, headers, status=200):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *_):
+            if self not in asked:
+                asked.append(self)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        server.url, server.asked = (
+            f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}",
+            asked,
+        )
+        yield server
+        server.shutdown()
+
+
+def listen(url, *, connections=1, **options):
+    """The onsets over that many connections, after which the source must have ended."""
+    source, items = WebStream(Url.parse(url), **options), []
+    source._hung_up.wait = lambda seconds: False
+    for _ in range(connections - 1):
+        with pytest.raises(Unavailable):
+            items.extend(source.connect())
+        assert source.comes_back
+    items.extend(source.connect())
+    assert not source.comes_back
+    return onsets(*heard(items))
+
+
+def near(*times):
+    return pytest.approx(list(times), abs=0.09)
+
+
+def redirect(url):
+    return lambda request: request.answer(b"", {"Location": url}, 302)
+
+
+@pytest.mark.parametrize("has_length", [True, False])
+@pytest.mark.parametrize("form", ["wav", "mp3", "mp4"])
+def test_a_file_is_heard_once(form, has_length):
+    data = muxed(
+        form, sound([1, 29], 30), codec={"wav": "pcm_s16le", "mp4": "alac"}.get(form, form)
+    )
+    with serving({"a": data if has_length else lambda request: request.answer(data, {})}) as site:
+        assert listen(f"{site.url}/a") == near(1, 29)
+
+
+def test_a_download_that_breaks_goes_on_where_it_was():
+    sizes = iter([len(WAV) // 2, len(WAV) // 8, len(WAV)])
+
+    def page(request):
+        request.answer(WAV[: next(sizes)], {"Content-Length": len(WAV)})
+
+    with serving({"a": page}) as site:
+        assert listen(f"{site.url}/a", connections=3) == near(1, 3)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"ICY 200 OK\r\nicy-name: radio\r\nContent-Length: 128000",
+        b"HTTP/1.0 200 OK",
+    ],
+)
+def test_a_radio_that_ends_is_expected_back(head):
+    times = count(1)
+
+    def page(request):
+        request.wfile.write(head + b"\r\nContent-Type: audio/L16;rate=16000\r\n\r\n")
+        request.wfile.write((sound(next(times) / 2) * 32768).astype(">i2").tobytes())
+
+    with serving({"a": page}) as site:
+        source = WebStream(Url.parse(f"{site.url}/a"))
+        assert onsets(*heard(source.connect())) == near(0.5, 5) and source.comes_back
+
+
+@pytest.mark.parametrize(
+    "challenge", ['Basic realm="a"', 'Digest realm="a", nonce="1", qop="auth"']
+)
+def test_a_login_is_tried_once_and_goes_to_no_other_server(challenge):
+    def refuse(request):
+        request.answer(b"", {"WWW-Authenticate": challenge}, 401)
+
+    with serving({"a": refuse}) as other:
+        moved = redirect(f"{other.url}/a")
+        pages = {
+            "a": refuse,
+            "b": lambda it: (moved if it.headers["Authorization"] else refuse)(it),
+        }
+        with serving(pages) as site:
+            for path in pages:
+                with pytest.raises(Unavailable, match="401"):
+                    listen(f"{site.url.replace('//', '//me:s3cret@')}/{path}")
+    assert [bool(each.headers["Authorization"]) for each in site.asked] == [False, True] * 2
+    assert [each.headers["Authorization"] for each in other.asked] == [None]
+
+
+def segmented(folder, times, seconds, **options):
+    """The pages of a playlist `all.m3u8` with segments of about 2 s, as FFmpeg writes them."""
+    options = {"hls_time": "2", "hls_list_size": "0"} | options
+    with av.open(str(folder / "all.m3u8"), "w", options=options) as container:
+        stream = container.add_stream("aac", RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(sound(times, seconds).T, "flt", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return {each.name: each.read_bytes() for each in folder.iterdir()}
+
+
+def windows(*spans):
+    """A live playlist that lists each span of segments in turn. None is an outage."""
+    spans = list(spans)
+
+    def page(request):
+        if (span := spans.pop(0)) is None:
+            return request.send_error(503)
+        lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:2", f"#EXT-X-MEDIA-SEQUENCE:{span[0]}"]
+        lines += [f"#EXTINF:2,\nall{number}.ts" for number in range(*span)]
+        return "\n".join(lines + ["#EXT-X-ENDLIST"] * (not spans)).encode()
+
+    return page
+
+
+@pytest.mark.parametrize("kind", ["mpegts", "fmp4", "single_file", "encrypted"])
+def test_a_whole_playlist_is_heard_once(tmp_path, kind):
+    options = {
+        "fmp4": {"hls_segment_type": "fmp4"},
+        "single_file": {"hls_flags": "single_file"},
+        "encrypted": {"hls_enc": "1", "hls_enc_key_url": str(tmp_path / "key")},
+    }.get(kind, {})
+    pages = segmented(tmp_path, [1, 3.9, 9], 10, **options)
+    with serving(pages | {str(tmp_path / "key")[1:]: pages.get("key")}) as site:
+        assert listen(f"{site.url}/all.m3u8") == near(1, 3.9, 9)
+
+
+def test_a_live_playlist_is_heard_once_through_stale_copies_and_an_outage(tmp_path):
+    pages = segmented(tmp_path, [1, 3, 7, 9, 13], 14)
+    pages["live"] = windows((0, 4), (0, 4), (1, 5), (0, 4), None, (2, 6), (3, 7))
+    with serving(pages) as site:
+        assert listen(f"{site.url}/live", connections=2) == near(1, 5, 7, 11)
+
+
+def test_segments_that_were_missed_keep_their_time(tmp_path):
+    pages = segmented(tmp_path, [1, 7, 13], 14) | {"live": windows((0, 1), (3, 7)), "all4.ts": None}
+    with serving(pages) as site:
+        assert listen(f"{site.url}/live") == pytest.approx([1, 7, 13], abs=0.2)
+
+
+def test_a_playlist_that_starts_again_is_followed(tmp_path):
+    pages = segmented(tmp_path, [1], 6)
+    (tmp_path / "again").mkdir()
+    again, live = segmented(tmp_path / "again", [0.5], 2), windows((0, 3), (0, 1))
+
+    def page(request):
+        if pages.setdefault("first", request) is not request:
+            pages.update(again)
+        return live(request)
+
+    with serving(pages) as site:
+        pages["live"] = page
+        assert listen(f"{site.url}/live") == pytest.approx([1, 6.6], abs=0.15)
+
+
+def test_a_master_playlists_default_sound_is_heard(tmp_path, caplog):
+    pages, lines = {}, ["#EXTM3U"]
+    for at, default in ((1, "NO"), (2, "YES")):
+        pages |= {f"{at}/{name}": page for name, page in segmented(tmp_path, at, 4).items()}
+        lines += [f'#EXT-X-MEDIA:TYPE=AUDIO,GROUP-ID="a",DEFAULT={default},URI="{at}/all.m3u8"']
+    pages["master"] = "\n".join([*lines, '#EXT-X-STREAM-INF:BANDWIDTH=1,AUDIO="a"', "v"]).encode()
+    with serving(pages) as site:
+        assert listen(f"{site.url}/master") == near(2) and "2 audio tracks" in caplog.text
+        assert listen(f"{site.url}/master", track=1) == near(1)
+
+
+def listing(url):
+    return f"#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\n{url}\n#EXT-X-ENDLIST".encode()
+
+
+def test_a_playlist_opens_no_local_file(tmp_path):
+    (tmp_path / "a.wav").write_bytes(WAV)
+    pages = {"a": listing((tmp_path / "a.wav").as_uri())}
+    with serving(pages) as site, pytest.raises(StreamsedError, match="unknown url type"):
+        listen(f"{site.url}/a")
+
+
+@pytest.fixture
+def certificates(tmp_path, monkeypatch):
+    """Two for 127.0.0.1, of which the first is trusted."""
+    paths = [tmp_path / "trusted.pem", tmp_path / "other.pem"]
+    for path in paths:
+        words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout -"
+        words += f" -subj /CN={path.stem} -addext subjectAltName=IP:127.0.0.1"
+        made = subprocess.run([need("openssl"), *words.split()], capture_output=True, check=True)
+        path.write_bytes(made.stdout)
+    monkeypatch.setenv("SSL_CERT_FILE", str(paths[0]))
+    fetching._tls.cache_clear()
+    yield paths
+    fetching._tls.cache_clear()
+
+
+@pytest.mark.parametrize("has_tls", [False, True], ids=["plain", "untrusted"])
+def test_nothing_is_fetched_unverified_for_an_https_url(certificates, has_tls):
+    trusted, other = certificates
+    with serving({"a": WAV}, other if has_tls else None) as outside:
+        url = f"{outside.url}/a"
+        pages = {"a": WAV, "moved": redirect(url), "list": listing(url), "both": listing("moved")}
+        with serving(pages, trusted) as site:
+            assert listen(f"{site.url}/a") == near(1, 3)
+            for path in ("moved", "list", "both"):
+                with pytest.raises(Unavailable, match="verify_tls"):
+                    listen(f"{site.url}/{path}")
+            assert not outside.asked
+            assert listen(f"{site.url}/both", verify_tls=False) == near(1, 3)
+
+
+def test_rtsps_speaks_only_to_a_trusted_server(certificates):
+    reached = []
+    for certificate in certificates:
+        with serving({}, certificate) as site, pytest.raises(Unavailable):
+            next(RtspStream(Url.parse(site.url.replace("https", "rtsps"))).connect())
+        reached.append(bool(site.asked))
+    assert reached == [True, False]
