@@ -105,6 +105,8 @@ def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
         session = open_session(graph)
         metadata = json.loads(session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         version, found = int(metadata["format_version"]), str(metadata["kind"])
+    except StreamsedError as error:
+        raise StreamsedError(f"{path}: {error}") from None
     except ImportError:
         raise
     except Exception:  # onnxruntime's errors share no narrower base

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -89,6 +90,15 @@ def test_a_key_that_older_releases_lack_makes_it_format_2(of_model, of_class):
     info = info.model_copy(update=of_model | {"classes": classes})
     read = ModelInfo.checked(json.loads(info.model_dump_json()))
     assert read == info.model_copy(update={"format_version": 2})
+
+
+def test_a_model_cannot_have_another_file_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = write_toy_model(tmp_path / "model.onnx", labels=("location", "high"))
+    assert Model.load(path).info.labels[0] == "location"
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w", size_threshold=100)
+    with pytest.raises(StreamsedError, match=r"model\.onnx: it keeps weights in other files"):
+        Model.load(path)
 
 
 def test_a_sensor_loads_no_training_library_and_leaves_no_telemetry_id(tmp_path):

@@ -1,11 +1,12 @@
 """Where independent jobs run: in this process, on its cores, or on a Dask cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,13 +50,27 @@ def open_executor(
 @contextmanager
 def _cluster(address: str) -> Iterator[Executor]:
     with needs_extra("dask", "--scheduler"):
-        from distributed import Client
+        from distributed import Client, KilledWorker
+    # Its own account of a failure is pages of tracebacks.
+    for name in ("distributed", "distributed.client", "tornado"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError):
         raise StreamsedError(f"no Dask scheduler answers at {address}") from None
     with client:
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except KilledWorker:
+            raise StreamsedError(
+                "one job ended every worker that tried it, perhaps for want of memory"
+            ) from None
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise StreamsedError(
+                f"lost the Dask scheduler at {address}; run again to go on"
+            ) from None
 
 
 def _start_worker(initializer: Callable[[], None] | None) -> None:

@@ -1,5 +1,8 @@
 """A picture of a recording: its spectrogram, its events and their directions."""
 
+import logging
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,8 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.ft2font import FT2Font
 
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats
@@ -19,9 +24,12 @@ from streamsed.system.files import atomic_path
 from streamsed.system.text import printable
 
 MAX_COLUMNS = 4096
+OWN_FONT = "DejaVu Sans"
 SPECTROGRAM = FeatureSettings(mel_bands=96)
 # Where some frequencies lie on Slaney's mel scale, which has 45.25 mels at 8 kHz.
 _TICK_MELS = {"0.5": 7.5, "1": 15.0, "2": 25.08, "4": 35.16, "8": 45.25}
+
+log = logging.getLogger(__name__)
 
 
 class Plot(Sink):
@@ -58,7 +66,9 @@ class Plot(Sink):
         )
         placed = [each for each in self._events if each.delay_us is not None]
         heights = [2.6, 0.4 + 0.28 * max(1, len(labels)), *([1.6] if placed else [])]
-        with rc_context({"text.parse_math": False}):
+        fonts = _fonts_for(printable("".join([self._title, *labels])))
+        style = rc_context({"text.parse_math": False, "font.family": fonts})
+        with style, warnings.catch_warnings(action="ignore", category=UserWarning):
             figure = Figure(figsize=(10, sum(heights) + 0.9), layout="constrained")
             axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
             self._draw_spectrogram(axes[0])
@@ -87,6 +97,24 @@ class Plot(Sink):
             floor = float(image.max()) - 16  # 70 dB
             axes.imshow(image, "magma", origin="lower", aspect="auto", extent=extent, vmin=floor)
         axes.set_yticks(list(_TICK_MELS.values()), list(_TICK_MELS))
+
+
+def _fonts_for(text: str) -> list[str]:
+    """matplotlib's own font, and installed ones for the characters that it lacks."""
+    missing, names = {ord(each) for each in text if not each.isascii()}, [OWN_FONT]
+    upright = [f for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)]
+    for font in sorted(upright, key=lambda font: (font.name != OWN_FONT, font.name)):
+        if not missing:
+            break
+        with suppress(OSError, RuntimeError):
+            found = missing & FT2Font(font.fname).get_charmap().keys()
+            if found and not font.name.startswith("Last Resort"):  # which has only boxes
+                missing -= found
+                names.append(font.name)
+    if missing:
+        characters = "".join(map(chr, sorted(missing)))
+        log.warning("no installed font has %s, so the plot shows boxes", characters)
+    return names
 
 
 def _draw_events(axes: Axes, events: list[Event], labels: list[str]) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from streamsed.config import Config
-from tests.processes import COMMAND, Running, assert_paired, need, run
-from tests.services import Cluster
+from tests.processes import COMMAND, Running, assert_paired, need, run, until
+from tests.services import Cluster, Service
 from tests.signals import RATE, burst, pcm, write
 
 SERVICE = Path(str(files("configs") / "service"))
@@ -60,3 +60,16 @@ def test_a_cluster_writes_the_same_tables_although_a_worker_is_killed(toy_path, 
     )
     assert len(alone) == 12 and spread == alone
     assert_paired(replay.messages)
+
+
+def test_a_lost_scheduler_ends_in_one_line(toy_path, tmp_path):
+    path = write(tmp_path / "a.wav", burst())
+    with Cluster() as cluster:
+        Service.start(cluster)  # without workers, so that the job waits
+        words = ("--model", toy_path, "--no-publish", "--scheduler", cluster.address)
+        with Running("replay", path, *words) as replay:
+            until(lambda: "Receive client" in (cluster.folder / "log").read_text())
+            cluster.kill()
+            assert replay.wait() == 1
+    (line,) = replay.errors
+    assert "Dask scheduler" in line and cluster.address in line

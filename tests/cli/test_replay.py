@@ -193,6 +193,15 @@ def test_an_output_that_is_closed_or_full_gives_no_traceback(
     assert (result.returncode, result.stderr) == (status, error)
 
 
+def test_a_plot_of_a_name_that_the_font_lacks_gives_at_most_one_plain_warning(replay, tmp_path):
+    result = replay(write(tmp_path / "玄関.wav", burst()), "--plot", "a.png")
+    assert result.returncode == 0 and (tmp_path / "a.png").exists()
+    assert result.stderr in (
+        "",
+        "warning: no installed font has 玄関, so the plot shows boxes\n",
+    )
+
+
 def test_mono_input_to_a_stereo_model_is_refused(tmp_path):
     model = write_toy_model(tmp_path / "stereo.onnx", features="mel1;tdoa")
     result = run(
