@@ -5,7 +5,7 @@ import math
 import os
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 MESSAGE_VERSION = 1
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
@@ -14,6 +14,15 @@ SILENCE_DBFS = -120.0
 Message = dict[str, Any]
 Reason = Literal["ended", "end_of_input", "shutdown", "source_lost", "gap", "reload"]
 _TOPIC_ESCAPES = str.maketrans({each: f"%{ord(each):02X}" for each in "%/+#"})
+
+
+class Direction(NamedTuple):
+    """A place that a sound comes from. `track` stays the same while its source moves."""
+
+    track: int
+    azimuth_deg: float
+    elevation_deg: float | None
+    confidence: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +40,15 @@ class Event:
     level_dbfs: float
     delay_us: float | None = None
     azimuth_deg: float | None = None
+    elevation_deg: float | None = None
+    direction_confidence: float | None = None
+    directions: tuple[Direction, ...] = ()
     onset: float | None = None
     duration: float | None = None
     reason: Reason | None = None
 
     def fields(self) -> Message:
-        values = dict(vars(self))
+        values = vars(self) | {"directions": [each._asdict() for each in self.directions]}
         if self.state == "on":
             del values["onset"], values["duration"], values["reason"]
         return values
@@ -59,6 +71,8 @@ def topic_level(text: str) -> str:
 def topic_of(message: Message) -> str:
     if message["type"] == "status":
         return "status"
+    if message["type"] == "direction":
+        return f"direction/{topic_level(message['label'])}"
     return f"event/{topic_level(message['label'])}/{message['state']}"
 
 

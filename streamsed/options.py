@@ -6,11 +6,14 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, Field, field_validator
 
 from streamsed.audio.limits import MAX_CHANNELS
+from streamsed.direction.microphones import MAX_SPACING_M, Microphones, parse_array
+from streamsed.direction.zones import parse_zone
 from streamsed.labels import EVERY_LABEL, find_label
 from streamsed.model import MAX_HOLD_S, ClassInfo, ModelInfo
+from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
 
-MAX_SPACING_M = 3
+MAX_FOLLOW_HZ = 25
 
 
 def _one_for_all(value: Any) -> Any:
@@ -31,6 +34,9 @@ class DetectionOptions(Settings):
         None, min_length=1
     )
     spacing: float | None = Field(None, gt=0, le=MAX_SPACING_M)
+    array: str | tuple[tuple[float, ...], ...] | None = None
+    ignore: tuple[str, ...] = ()
+    follow: float | None = Field(None, gt=0, le=MAX_FOLLOW_HZ)
 
     @field_validator("labels", "channels", mode="before")
     @classmethod
@@ -45,6 +51,42 @@ class DetectionOptions(Settings):
         if channels and len(set(channels)) < len(channels):
             raise ValueError(f"a channel is named twice in {list(channels)}")
         return channels
+
+    @field_validator("array", mode="before")
+    @classmethod
+    def _is_an_array(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        microphones = parse_array(value)
+        return value if isinstance(value, str) else microphones.positions
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _are_zones(cls, value: Any) -> Any:
+        words = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        zones = [zone for word in words for zone in str(word).split(",")]
+        for zone in zones:
+            parse_zone(zone)
+        return zones
+
+    def microphones(self) -> Microphones | None:
+        """Those that were described. Raises if the options about direction do not agree."""
+        if self.array is not None and self.spacing:
+            raise StreamsedError("give --array or --spacing, not both")
+        if self.array is None and not self.spacing:
+            if self.ignore or self.follow:
+                option = "--ignore" if self.ignore else "--follow"
+                raise StreamsedError(f"{option} needs --array, or --spacing for a pair")
+            return None
+        found = Microphones.pair(self.spacing) if self.array is None else parse_array(self.array)
+        if self.array is not None and self.channels and len(self.channels) != found.count:
+            raise StreamsedError(
+                f"{found.name} needs {found.count} channels, "
+                f"but --channels names {len(self.channels)}"
+            )
+        for zone in self.ignore:
+            parse_zone(zone).check_reach(found)
+        return found
 
     def classes(self, info: ModelInfo) -> dict[int, ClassInfo]:
         """The chosen classes with their settings, by their column in the model's scores."""

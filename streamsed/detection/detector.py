@@ -11,7 +11,9 @@ from streamsed.audio.limits import Sanitizer, check_format
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats, Samples
 from streamsed.detection.reporter import Reporter
-from streamsed.direction.pair import DirectionFinder
+from streamsed.direction.finder import DirectionFinder
+from streamsed.direction.microphones import Microphones
+from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES, FrontEnd
 from streamsed.model import Answer, Model, Request
@@ -55,9 +57,18 @@ class Detector:
             choices["channels"] = channels
         if choices or options is None:
             options = DetectionOptions.checked((options.model_dump() if options else {}) | choices)
-        self._picked = options.channels and [number - 1 for number in options.channels]
-        self._channels = len(self._picked) if self._picked else int(np.asarray(channels))
+        microphones, numbers = options.microphones(), options.channels
+        self._channels = len(numbers) if numbers else int(np.asarray(channels))
         check_format(sample_rate, self._channels)
+        if microphones and options.array is not None:
+            if not numbers and self._channels != microphones.count:
+                numbers, self._channels = (
+                    microphones.raw_channels(self._channels),
+                    microphones.count,
+                )
+        else:
+            microphones = Microphones.pair(options.spacing) if self._channels == 2 else None
+        self._picked = numbers and [number - 1 for number in numbers]
         self.model = model if isinstance(model, Model) else Model.load(model)
         self.sample_rate = sample_rate
         info = self._info = self.model.info
@@ -70,14 +81,21 @@ class Detector:
         self._resampler = Resampler(
             from_rate=sample_rate, to_rate=info.features.sample_rate, channels=self._channels
         )
-        self._front_end = FrontEnd(info.features, channels=self._channels)
+        hears_one = microphones and self._channels > 2 and not info.features.needs_stereo
+        self._front_end = FrontEnd(info.features, channels=1 if hears_one else self._channels)
         self._finder = None
-        if self._channels == 2:
+        if microphones:
+            numbers = numbers or tuple(range(1, self._channels + 1))
             self._finder = DirectionFinder(
-                info.features, input_rate=sample_rate, spacing_m=options.spacing
+                microphones, self.model, input_rate=sample_rate, numbers=numbers, name=name
             )
         self._reporter = Reporter(
-            self.classes, info, finder=self._finder, spacing_m=options.spacing, ids=ids
+            self.classes,
+            info,
+            finder=self._finder,
+            zones=zones_by_label(options.ignore, info.labels),
+            follow_hz=options.follow,
+            ids=ids,
         )
         self._step_length = info.step_length
         self._piece_length = PIECE_FRAMES // info.frames_per_step * info.step_length
@@ -103,6 +121,11 @@ class Detector:
         return self._reporter.active
 
     @property
+    def followed(self) -> list[Event]:
+        """With `follow`: `active` as it was at each tick of the last call, which is `decided`."""
+        return self._reporter.followed
+
+    @property
     def scores(self) -> Floats:
         """(steps, labels): the steps that the last `process`, `skip` or `flush` completed."""
         return np.concatenate(self._scores)
@@ -120,7 +143,8 @@ class Detector:
         return np.minimum(origin_s + steps * self._info.step_s, self.time)
 
     def process(self, block: Samples) -> list[Event]:
-        """Takes float (samples, channels) within ±1, and gives the events that it settles."""
+        """Takes (samples, channels), as floats within ±1 or int16, and gives the events that it
+        settles."""
         return self._score(self.prepare(block))
 
     def prepare(self, block: Samples) -> Request:
@@ -171,15 +195,17 @@ class Detector:
     def _select(self, block: Samples) -> Samples:
         """The channels of `block` that are listened to."""
         block = np.asarray(block)
+        if block.dtype.kind == "i" and block.dtype.itemsize == 2:
+            block = block * np.float32(1 / 32768)
         if block.dtype.kind != "f" or block.ndim not in (1, 2):
             raise StreamsedError(
-                f"a block must be float (samples, channels) within ±1, "
+                f"a block must be (samples, channels), as floats within ±1 or int16, "
                 f"not {block.dtype} {block.shape}"
             )
         block = block.astype(np.float32, copy=False)
         block = block[:, None] if block.ndim == 1 else block
         if self._picked and max(self._picked) < block.shape[1]:
-            return np.ascontiguousarray(block[:, self._picked])
+            return block.take(self._picked, axis=1)
         if self._picked or block.shape[1] != self._channels:
             needed = max(self._picked) + 1 if self._picked else self._channels
             raise StreamsedError(
@@ -200,9 +226,9 @@ class Detector:
         if not length:
             return Request(self._no_features, self._state)
         piece, self._held = self._held[:length], self._held[length:]
-        features, spectra, self._mean_squares = self._front_end.analyse(piece)
         if self._finder is not None:
-            self._finder.process(spectra)
+            piece = self._finder.process(piece)
+        features, _, self._mean_squares = self._front_end.analyse(piece)
         return Request(features[None], self._state)
 
     def _score(self, request: Request) -> list[Event]:
@@ -213,6 +239,7 @@ class Detector:
 
     def _forget_last_call(self) -> None:
         self.audio = self._no_audio
+        self._reporter.followed = []
         self._scores, self._embeddings = [self._no_scores], [self._no_embedding]
         self._scores_from = (self._reporter.origin_s, self._reporter.steps)
 

@@ -1,37 +1,39 @@
 """Makes events of a tracker's changes: their times, levels and directions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TypedDict
 
 from streamsed.audio.samples import Floats
 from streamsed.detection.tracker import Change, Tracker
-from streamsed.direction.pair import Bearing, DirectionFinder, azimuth_deg
+from streamsed.direction.bearing import NOWHERE, Bearing, Whereabouts
+from streamsed.direction.finder import DirectionFinder
+from streamsed.direction.zones import Zone
 from streamsed.events import Event, Reason, to_dbfs
 from streamsed.model import ClassInfo, ModelInfo
 
-BEARING_FRAMES = 16  # an open event's direction is looked at again after this many frames
 LEVEL_STEPS = 50  # how far back from an `on` its peak level is sought
-
-
-class _Direction(TypedDict):
-    delay_us: float | None
-    azimuth_deg: float | None
 
 
 @dataclass
 class _Open:
-    on: Event
+    """A sound. It has no `on` while it comes from a zone that is ignored."""
+
     bearing: Bearing | None
-    looked_at: int
     score: float
     peak_mean_square: float
+    on: Event | None = None
+    peak_score: float = 0
+    not_before: float = 0  # in steps
+
+    def whereabouts(self, *, latest: bool = False) -> Whereabouts:
+        return self.bearing.whereabouts(latest=latest) if self.bearing else NOWHERE
 
 
 class Reporter:
     """Follows one stream. `origin_s` is the stream time of the first step since `restart`."""
 
+    followed: list[Event]
     _levels: list[float]
 
     def __init__(
@@ -40,13 +42,15 @@ class Reporter:
         info: ModelInfo,
         *,
         finder: DirectionFinder | None,
-        spacing_m: float | None,
+        zones: Mapping[str, Sequence[Zone]],
+        follow_hz: float | None,
         ids: Iterator[int] | None,
     ) -> None:
         self._shared_ids = ids
         self._labels = [each.label for each in classes]
         self._step_s, self._frames_per_step = info.step_s, info.frames_per_step
-        self._finder, self._spacing_m = finder, spacing_m
+        self._finder, self._zones = finder, zones
+        self._ticks_per_step = (follow_hz or 0) * info.step_s
         self._tracker = Tracker(classes, step_s=info.step_s)
         self._off_thresholds = self._tracker.off_thresholds.tolist()
         self.reset()
@@ -59,12 +63,9 @@ class Reporter:
     def active(self) -> list[Event]:
         """The open events' `on`, with their current score and direction."""
         return [
-            replace(
-                each.on,
-                score=round(each.score, 4),
-                **self._direction(each.bearing, latest=True),
-            )
+            replace(each.on, score=round(each.score, 4), **each.whereabouts(latest=True))
             for each in self._open.values()
+            if each.on
         ]
 
     def process(self, scores: Floats, mean_squares: Floats, *, until_s: float) -> list[Event]:
@@ -81,14 +82,14 @@ class Reporter:
                 change = changes.pop(0)
                 if change.is_on:
                     since = max(0, at - min(LEVEL_STEPS, int(end - change.onset)))
-                    events.append(self._begin(change, levels[since : at + 1], until_s))
+                    self._begin(change, max(levels[since : at + 1]))
                 else:
-                    events.append(self._end(change, "ended", until_s))
-            self._follow(scores[row], levels[at], end * self._frames_per_step)
+                    events += self._end(change, "ended", until_s)
+            events += self._follow(scores[row], levels[at], end, until_s)
         return events
 
     def flush(self, reason: Reason, *, until_s: float) -> list[Event]:
-        return [self._end(change, reason, until_s) for change in self._tracker.flush()]
+        return [off for end in self._tracker.flush() for off in self._end(end, reason, until_s)]
 
     def restart(self, origin_s: float) -> None:
         self.origin_s = origin_s
@@ -97,62 +98,79 @@ class Reporter:
         self._levels = []
 
     def reset(self) -> None:
-        self._ids = self._shared_ids or count(1)
+        self._ids, self.followed = self._shared_ids or count(1), []
+        if self._finder:
+            self._finder.reset_ids()
         self.restart(0.0)
 
-    def _follow(self, scores: Floats, mean_square: float, frame: int) -> None:
-        masked = False
-        for column, each in reversed(self._open.items()):
+    def _begin(self, change: Change, peak_mean_square: float) -> None:
+        sound = _Open(None, change.score, peak_mean_square, not_before=change.onset)
+        if self._finder:
+            label = self._labels[change.column]
+            sound.bearing = Bearing(
+                self._finder,
+                label,
+                zones=self._zones.get(label, ()),
+                onset_s=change.onset * self._step_s,
+                now_s=change.decided * self._step_s,
+            )
+        self._open[change.column] = sound
+
+    def _follow(self, scores: Floats, mean_square: float, step: int, until_s: float) -> list[Event]:
+        """Announces each sound that is outside its zones, and ends one that no longer is."""
+        events = []
+        for column, each in self._open.items():
             each.score = float(scores[column])
-            sounds = each.score >= self._off_thresholds[column]
-            if sounds:
+            if sounds := each.score >= self._off_thresholds[column]:
                 each.peak_mean_square = max(each.peak_mean_square, mean_square)
-            if each.bearing is not None and frame - each.looked_at >= BEARING_FRAMES:
-                # A younger sound is not in this one's background, and would pull it its way.
-                if sounds and (not masked or each.bearing.overall_s is None):
-                    each.bearing.update(frame - BEARING_FRAMES, frame)
-                each.looked_at = frame
-            masked = masked or sounds
+                each.peak_score = max(each.peak_score, each.score)
+            if each.bearing:
+                each.bearing.follow(step * self._step_s, sounds=sounds)
+            if each.bearing and each.bearing.is_ignored:
+                offset = each.bearing.outside_until_s / self._step_s
+                end = Change(column, False, 0, offset, step, each.peak_score)
+                events += self._off(each, end, "ended", until_s) if each.on else []
+                each.on, each.not_before = None, max(each.not_before, offset)
+                each.peak_mean_square = each.peak_score = 0
+            elif not each.on:
+                since_s = each.bearing.outside_since_s if each.bearing else 0
+                each.on = Event(
+                    id=next(self._ids),
+                    label=self._labels[column],
+                    state="on",
+                    time=self._seconds(max(each.not_before, since_s / self._step_s), until_s),
+                    decided=self._seconds(step, until_s),
+                    score=round(each.score, 4),
+                    level_dbfs=to_dbfs(mean_square),
+                    **each.whereabouts(latest=bool(since_s)),
+                )
+                events.append(each.on)
+        if int(step * self._ticks_per_step + 1e-6) > int((step - 1) * self._ticks_per_step + 1e-6):
+            self.followed += [
+                replace(on, decided=self._seconds(step, until_s)) for on in self.active
+            ]
+        return events
 
-    def _begin(self, change: Change, mean_squares: list[float], until_s: float) -> Event:
-        frame = change.decided * self._frames_per_step
-        onset = int(change.onset * self._frames_per_step)
-        bearing = Bearing(self._finder, onset=onset, now=frame) if self._finder else None
-        on = Event(
-            id=next(self._ids),
-            label=self._labels[change.column],
-            state="on",
-            time=self._seconds(change.onset, until_s),
-            decided=self._seconds(change.decided, until_s),
-            score=round(change.score, 4),
-            level_dbfs=to_dbfs(mean_squares[-1]),
-            **self._direction(bearing),
-        )
-        self._open[change.column] = _Open(on, bearing, frame, change.score, max(mean_squares))
-        return on
+    def _end(self, change: Change, reason: Reason, until_s: float) -> list[Event]:
+        return self._off(self._open.pop(change.column), change, reason, until_s)
 
-    def _end(self, change: Change, reason: Reason, until_s: float) -> Event:
-        ended = self._open.pop(change.column)
-        time = self._seconds(change.offset, until_s)
-        return replace(
-            ended.on,
+    def _off(self, ended: _Open, change: Change, reason: Reason, until_s: float) -> list[Event]:
+        if not (on := ended.on):
+            return []
+        time = max(on.time, self._seconds(change.offset, until_s))
+        off = replace(
+            on,
             state="off",
             time=time,
             decided=self._seconds(change.decided, until_s),
             score=round(change.score, 4),
             level_dbfs=to_dbfs(ended.peak_mean_square),
-            onset=ended.on.time,
-            duration=round(time - ended.on.time, 6),
+            onset=on.time,
+            duration=round(time - on.time, 6),
             reason=reason,
-            **self._direction(ended.bearing),
+            **ended.whereabouts(),
         )
+        return [off]
 
     def _seconds(self, step: float, until_s: float) -> float:
         return round(min(self.origin_s + step * self._step_s, until_s), 6)
-
-    def _direction(self, bearing: Bearing | None, *, latest: bool = False) -> _Direction:
-        delay_s = None if bearing is None else bearing.latest_s if latest else bearing.overall_s
-        if delay_s is None:
-            return {"delay_us": None, "azimuth_deg": None}
-        azimuth = self._spacing_m and round(azimuth_deg(delay_s, self._spacing_m), 1)
-        return {"delay_us": round(delay_s * 1e6, 1), "azimuth_deg": azimuth}

@@ -23,6 +23,7 @@ from tests.signals import RATE, burst, write, write_toy_model
 
 COMMON = {"v", "type", "source", "mode", "run", "seq", "time", "utc", "state", "level_dbfs"}
 ON = COMMON | {"id", "key", "label", "decided", "score", "delay_us", "azimuth_deg"}
+ON |= {"elevation_deg", "direction_confidence", "directions"}
 
 
 @pytest.fixture
@@ -54,7 +55,9 @@ def test_json_has_every_message_with_the_documented_fields(replay, yard):
     assert [each["time"] for each in statuses] == [0, 1, 2, 3, 4, 4.5]
     assert [each["state"] for each in statuses] == ["listening"] * 5 + ["stopped"]
     assert [len(each["active"]) for each in statuses] == [0, 0, 1, 2, 1, 0]
-    assert statuses[2]["active"] == [pytest.approx(on, abs=2)]
+    (active,) = statuses[2]["active"]
+    assert active.pop("directions") == [pytest.approx(on.pop("directions")[0], abs=2)]
+    assert active == pytest.approx(on, abs=2)
     assert statuses[2]["level_dbfs"] == pytest.approx(-26, abs=0.5)
 
 

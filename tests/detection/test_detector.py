@@ -93,9 +93,7 @@ def test_any_split_gives_the_same_events_and_scores_also_after_reset(bundled, cu
     (whole, whole_scores), (parts, part_scores) = run([audio]), run(split(audio, cuts))
     assert whole and whole_scores.shape == (76, len(detector.labels))
     np.testing.assert_allclose(part_scores, whole_scores, atol=1e-3)
-    for part, one in zip(parts, whole, strict=True):
-        assert part.fields() == pytest.approx(one.fields() | {"key": part.key}, abs=0.11)
-    assert [(e.time, e.decided) for e in parts] == [(e.time, e.decided) for e in whole]
+    assert parts == whole and whole[-1].directions
 
 
 def test_streams_that_share_calls_of_the_network_score_as_they_would_alone(bundled):
@@ -178,7 +176,7 @@ def test_bad_options_are_named(toy, options, cause):
         Detector(toy, **{"sample_rate": RATE, "channels": 2} | options)
 
 
-@pytest.mark.parametrize("block", [np.zeros((2, 640)), np.zeros((640, 2), np.int16), np.zeros(640)])
+@pytest.mark.parametrize("block", [np.zeros((2, 640)), np.zeros((640, 2), np.int32), np.zeros(640)])
 def test_blocks_of_the_wrong_shape_or_type_are_refused(toy, block):
     with pytest.raises(StreamsedError, match="a block must be"):
         Detector(toy, sample_rate=RATE, channels=2).process(block)

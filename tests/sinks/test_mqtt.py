@@ -213,7 +213,15 @@ def test_sensors_follow_events_the_source_and_a_shutdown(live, broker, radio):
     assert "ON" not in seen.topics.values()
     (low,) = [config for config in seen.configs() if config["name"] == "low"]
     assert json.loads(seen.topics[low["json_attributes_topic"]]) == {
-        key: seen.events[-1][key] for key in ("key", "score", "delay_us", "azimuth_deg")
+        key: seen.events[-1][key]
+        for key in (
+            "key",
+            "score",
+            "delay_us",
+            "azimuth_deg",
+            "elevation_deg",
+            "direction_confidence",
+        )
     }
 
 

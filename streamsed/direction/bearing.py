@@ -1,0 +1,177 @@
+"""One event's directions, and whether they are in a zone that is ignored."""
+
+import math
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from streamsed.direction.claims import MIN_SHARE, RECENT_MEMORY, Claim, owners
+from streamsed.direction.finder import HISTORY_S, LOOK_S, DirectionFinder
+from streamsed.direction.grid import Point
+from streamsed.direction.zones import Zone
+from streamsed.events import Direction
+
+EARLY_S = 1.5  # how long before its onset a sound may have begun
+NEW_S = 0.3  # a source that was silent until this long before the onset is new
+LAG_S = 0.4  # how long a score takes to rise
+TRIAL_S, TRIAL_TAIL_S, MAX_ON_TRIAL = 1.0, 0.6, 4
+FIRST_RETRIAL_S, LAST_RETRIAL_S = 0.4, 6.4
+RECENT_S = 2.5  # a source that has been silent for longer is no longer among the latest
+MIN_CONFIDENCE, MIN_CONFIDENCE_TO_IGNORE = 0.6, 0.75
+SURE, SURE_SLOPE = 1.0, 0.3  # beyond this logit, differences count less
+# The network has no score for these. For other labels that it lacks, the strongest source wins.
+HEARD_AS = {"co_alarm": "smoke_alarm", "low_battery": "smoke_alarm"}
+
+
+class Whereabouts(TypedDict, total=False):
+    delay_us: float | None
+    azimuth_deg: float | None
+    elevation_deg: float | None
+    direction_confidence: float | None
+    directions: tuple[Direction, ...]
+
+
+NOWHERE = Whereabouts(
+    delay_us=None, azimuth_deg=None, elevation_deg=None, direction_confidence=None, directions=()
+)
+
+
+class Bearing:
+    """`is_ignored` while the sound surely comes from `zones` alone. When that changes, the sound
+    elsewhere began at `outside_since_s`, or was last heard at `outside_until_s`."""
+
+    def __init__(
+        self,
+        finder: DirectionFinder,
+        label: str,
+        *,
+        zones: Sequence[Zone],
+        onset_s: float,
+        now_s: float,
+    ) -> None:
+        labels = finder.model.info.labels
+        heard_as = HEARD_AS.get(label, label)
+        self._column = labels.index(heard_as) if heard_as in labels else None
+        self._finder, self._zones = finder, zones
+        self.is_ignored, self.outside_since_s, self.outside_until_s = False, 0.0, now_s
+        onset_s = max(onset_s, now_s - HISTORY_S + EARLY_S)
+        finder.look(onset_s - EARLY_S, now_s)
+        self._grid, self._claims = finder.grid, dict[int, Claim]()
+        self._seen_s, self._now_s, self._wait_s = 0.0, now_s, FIRST_RETRIAL_S
+        self._absorb(onset_s - EARLY_S, onset_s - NEW_S)
+        before = {claim: claim.strength for claim in self._claims.values()}
+        self._absorb(onset_s - EARLY_S, now_s)
+        for claim in self._claims.values():
+            old = before.get(claim, 0)
+            claim.newness = min(2, math.log((claim.strength - old + 5) / (old + 5)))
+        stop_s = min(now_s, onset_s + TRIAL_S)
+        self._try(list(self._claims.values()), stop_s, min(TRIAL_TAIL_S, stop_s - onset_s))
+        self._check_zones()
+
+    def follow(self, now_s: float, *, sounds: bool) -> None:
+        """Is called at the end of each step."""
+        self._now_s, finder = now_s, self._finder
+        if not sounds:
+            return
+        if now_s - finder.looked_s > LOOK_S - 1e-6:
+            finder.look(now_s - LAG_S, now_s)
+        if self._seen_s < finder.looked_s:
+            self._absorb(now_s - LAG_S, now_s)
+            self._retry()
+            self._check_zones()
+
+    def whereabouts(self, *, latest: bool) -> Whereabouts:
+        """Where the sound is now, or where it was over the whole event."""
+        places = self._places(latest=latest)
+        places = [each for each in places if not self._is_in_zone(each[1])] or places
+        if not places or self._grid is None:
+            return NOWHERE
+        microphones, found = self._finder.microphones, NOWHERE.copy()
+        found["direction_confidence"] = round(places[0][2], 2)
+        if microphones.count == 2:
+            found["delay_us"] = round(1e6 * self._grid.delay_s(places[0][1]), 1)
+        if microphones.measured:
+            found["directions"] = directions = tuple(
+                Direction(claim.track.id, *self._grid.angles_deg(point), round(confidence, 2))
+                for claim, point, confidence in places
+            )
+            found["azimuth_deg"] = directions[0].azimuth_deg
+            found["elevation_deg"] = directions[0].elevation_deg
+        return found
+
+    def _places(self, *, latest: bool) -> list[tuple[Claim, Point, float]]:
+        claims = [each for each in self._claims.values() if each.trials]
+        if latest and claims:
+            last_s = max(each.heard_s for each in claims)
+            claims = [each for each in claims if each.heard_s > last_s - RECENT_S]
+        found = owners(claims, latest=latest)
+        if not found or found[0][1] < MIN_CONFIDENCE:
+            return []
+        return [(each, self._point(each, latest), confidence) for each, confidence in found]
+
+    def _point(self, claim: Claim, latest: bool) -> Point:
+        return claim.track.point(self._now_s) if latest else claim.point
+
+    def _is_in_zone(self, point: Point) -> bool:
+        assert self._grid is not None
+        return any(zone.holds(self._grid.angles_deg(point)[0]) for zone in self._zones)
+
+    def _check_zones(self) -> None:
+        """In doubt, things stay as they are, which at first is that the sound is not ignored."""
+        if not self._zones or not (places := self._places(latest=True)):
+            return
+        if outside := [claim for claim, point, _ in places if not self._is_in_zone(point)]:
+            if self.is_ignored:
+                self.is_ignored, self.outside_since_s = False, outside[0].began_s
+            self.outside_until_s = max(each.heard_s for each in outside)
+        elif places[0][2] >= MIN_CONFIDENCE_TO_IGNORE:
+            self.is_ignored = True
+
+    def _absorb(self, since_s: float, until_s: float) -> None:
+        if self._grid is not self._finder.grid:
+            self._grid, self._claims = self._finder.grid, {}
+        since_s, self._seen_s = max(since_s, self._seen_s), until_s
+        for look in self._finder.looks_between(since_s, until_s):
+            for claim in self._claims.values():
+                claim.recent *= RECENT_MEMORY
+                claim.untried *= 0.6
+            strongest = max((each.strength for each in look.sightings), default=0)
+            for sighting in look.sightings:
+                if (id := sighting.track.id) not in self._claims:
+                    self._claims[id] = Claim(sighting.track, sighting.point)
+                self._claims[id].add(sighting, strongest, look.time_s - LOOK_S, look.time_s)
+
+    def _retry(self) -> None:
+        """A new source is tried at once. Old ones are tried ever more rarely, and a lone one that
+        has the label not at all."""
+        now_s, claims = self._now_s, self._claims.values()
+        least = MIN_SHARE * max((each.recent for each in claims), default=0)
+        heard = [each for each in claims if each.heard_s > now_s - TRIAL_S and each.recent > least]
+        if any(not each.trials for each in heard):
+            self._wait_s = FIRST_RETRIAL_S
+        elif not heard or (len(heard) == 1 and heard[0].deficit < 0.5):
+            return
+        if now_s - self._tried_s > self._wait_s - 1e-6:
+            self._wait_s = min(2 * self._wait_s, LAST_RETRIAL_S)
+            # A steady sound gives little new evidence, but is still there.
+            steady = [each for each, _, _ in self._places(latest=True)[:1] if each not in heard]
+            self._try(steady + heard, now_s, TRIAL_TAIL_S)
+
+    def _try(self, claims: list[Claim], stop_s: float, tail_s: float) -> None:
+        """Has the network score the label in each source's part of the audio."""
+        self._tried_s = self._now_s
+        claims = sorted(claims, key=lambda each: -each.recent)[:MAX_ON_TRIAL]
+        if not claims or self._grid is None:
+            return
+        logits = [0.0] * len(claims)
+        if self._column is not None:
+            indices = [self._grid.nearest(each.track.point(self._now_s)) for each in claims]
+            scores = self._finder.scores_at(indices, stop_s - TRIAL_S, stop_s)[..., self._column]
+            steps = max(3, round(tail_s / self._finder.model.info.step_s))
+            if scores.size:
+                means = np.clip(scores[:, -steps:].mean(axis=1), 1e-3, 1 - 1e-6)
+                logits = np.log(means / (1 - means)).tolist()
+                logits = [min(each, SURE + (each - SURE) * SURE_SLOPE) for each in logits]
+        for claim, logit in zip(claims, logits, strict=False):
+            claim.judge(logit, max(logits) - logit)

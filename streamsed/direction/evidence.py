@@ -1,0 +1,135 @@
+"""What a short look at the audio says about each direction.
+
+Where a frequency has just become louder, it holds one source, heard before its echoes. So a look
+takes the frequencies that rose most, and each of these cells gives its own verdict.
+"""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsed.audio.samples import Floats, Spectra
+from streamsed.direction.grid import Grid
+
+LEAD_FRAMES = 2  # a frame's rise is measured against this many before it
+RISE = 3.0  # a frame with this many times their power has a rise of one half
+CELLS = 40
+LOUDNESS, PITCH, NOVELTY = 0.05, 0.2, 1.0  # how much each counts in the choice of cells
+USUAL_MEMORY = 0.8  # of a bin's usual power, at each look
+SHARPNESS = 16
+TRUST, TRUST_FLOOR = 2.0, 0.05
+LEAK = 0.013
+CHANCE_TRIALS, LEAST_CHANCE = 256, 0.01
+_POOR_FIT = np.float32(np.exp(0.6 * SHARPNESS))  # a cell that fits no point better says little
+_TINY = np.float32(1e-12)
+_TURNS = np.array([[1], [1j]], np.complex64)
+
+
+class Cells(NamedTuple):
+    odds: Floats  # (cells, points): that it came from there, and not from nowhere in particular
+    trust: Floats  # the odds that diffuse sound would give at most, on average
+    hz: NDArray[np.float64]
+    frames: Spectra  # (cells, channels, frames), weighted by their rise
+
+
+class Examiner:
+    """Remembers each bin's usual power, so that a loud, steady sound does not take all cells."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self._chance, self._leaks = grid, _chance(grid), _leaks(len(grid.hz))
+        self._pitch = (grid.hz**PITCH).astype(np.float32)
+        self._usual = np.zeros(len(grid.hz), np.float32)
+
+    def examine(self, spectra: Spectra) -> Cells:
+        """(channels, frames, bins), of which the first `LEAD_FRAMES` only tell what was there."""
+        power, weights, energy, rise = _rises(spectra)
+        mean = power.sum(axis=0) * np.float32(1 / len(power)) + np.float32(1e-30)
+        own = np.maximum(1 - mean @ self._leaks / mean, 0)
+        merit = rise * own * self._pitch * energy**LOUDNESS
+        merit *= (mean / (mean + self._usual)) ** NOVELTY
+        self._usual += (mean - self._usual) * np.float32(1 - USUAL_MEMORY)
+        bins = merit.argsort()[-CELLS:]
+
+        frames = _weighted(spectra, weights, energy, bins)
+        odds, purity = _likelihoods(frames, bins, self._grid)
+        trust = TRUST * (rise[bins] ** 4 + TRUST_FLOOR) * np.square(purity * own[bins])
+        odds *= (trust / (odds.max(axis=1) + _POOR_FIT) / self._chance[bins])[:, None]
+        return Cells(odds, trust, self._grid.hz[bins], frames)
+
+
+def _rises(spectra: Spectra) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each frame's power and weight in each bin, and each bin's weighted power and mean rise."""
+    parts = spectra.view(np.float32)
+    squares = np.einsum("ctf,ctf->tf", parts, parts)
+    power = squares[:, ::2] + squares[:, 1::2]
+    rises = power[LEAD_FRAMES:] / (_lead_in(len(power)) @ power + np.float32(1e-24))
+    weights = rises * rises
+    weighted = weights * weights * power[LEAD_FRAMES:]
+    energy = weighted.sum(axis=0) + np.float32(1e-30)
+    return power[LEAD_FRAMES:], weights, energy, np.einsum("tf,tf->f", weighted, rises) / energy
+
+
+def _weighted(spectra: Spectra, weights: Floats, energy: Floats, bins: NDArray[np.intp]) -> Spectra:
+    gains = weights.T[bins] / np.sqrt(energy[bins, None])
+    return np.multiply(spectra.transpose(2, 0, 1)[bins, :, LEAD_FRAMES:], gains[:, None], order="C")
+
+
+def _likelihoods(frames: Spectra, bins: NDArray[np.intp], grid: Grid) -> tuple[Floats, Floats]:
+    """Of each point for each cell, under Watson's distribution, and each cell's purity."""
+    if not grid.microphones.is_ambisonic:  # microphones differ in gain, and only phases count
+        parts = frames.view(np.float32)
+        parts /= np.sqrt(np.vecdot(parts, parts) + _TINY)[..., None]
+    wave, purity = _main_wave(grid.whitening[bins] @ frames)
+    products = (wave[:, None] * _TURNS).view(np.float32) @ grid.steering[bins]
+    products *= products
+    fits = products[:, 0] + products[:, 1]
+    return np.exp(fits, out=fits), purity
+
+
+def _main_wave(frames: Spectra) -> tuple[Spectra, Floats]:
+    """Each cell's main eigenvector, of squared length `SHARPNESS`, and its share from 0 to 1."""
+    count, channels, _ = frames.shape
+    covariance = frames @ frames.conj().mT
+    parts = covariance.view(np.float32)
+    squares = np.vecdot(parts, parts)
+    trace = covariance.trace(axis1=1, axis2=2).real
+    purity = (squares.sum(axis=1) * channels / (trace * trace + _TINY) - 1) / (channels - 1)
+    wave = covariance[np.arange(count), :, squares.argmax(axis=1), None]
+    wave = (covariance @ (covariance @ wave))[..., 0]
+    parts = wave.view(np.float32)
+    parts *= np.sqrt(SHARPNESS / (np.vecdot(parts, parts) + _TINY))[:, None]
+    return wave, np.maximum(purity, 0)
+
+
+@lru_cache(maxsize=8)
+def _chance(grid: Grid) -> Floats:
+    """For each bin, how well diffuse sound seems to fit its likeliest point, found by trying."""
+    some = np.unique(np.geomspace(1, len(grid.hz), 12).astype(int)) - 1
+    shape = (grid.microphones.count, 8, 4 * CHANCE_TRIALS, 2)
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32).view(np.complex64)[..., 0]
+    chances = []
+    for each in some:
+        spectra = np.tensordot(grid.diffuse[each], noise, 1)
+        _, weights, energy, rise = _rises(spectra)
+        frames = _weighted(spectra, weights, energy, rise.argsort()[-CHANCE_TRIALS:])
+        odds, purity = _likelihoods(frames, np.full(CHANCE_TRIALS, each), grid)
+        shares = purity * purity / (odds.max(axis=1) + _POOR_FIT)
+        chances.append((shares @ odds).max() / (purity @ purity))
+    return np.asarray(np.interp(grid.hz, grid.hz[some], chances).clip(LEAST_CHANCE), np.float32)
+
+
+@cache
+def _leaks(bins: int) -> Floats:
+    """How far a sound's edges spread its power. A bin that holds only that has another's phase."""
+    distance = np.abs(np.subtract.outer(np.arange(bins), np.arange(bins)))
+    return np.asarray(LEAK * (distance > 2) / np.maximum(distance, 1) ** 2, np.float32)
+
+
+@cache
+def _lead_in(frames: int) -> Floats:
+    """Adds to each frame's power the level that it has to rise above."""
+    shape = (frames - LEAD_FRAMES, frames)
+    before = sum(np.eye(*shape, lag) for lag in range(LEAD_FRAMES)) * RISE / LEAD_FRAMES
+    return np.asarray(before + np.eye(*shape, LEAD_FRAMES), np.float32)

@@ -1,0 +1,167 @@
+"""Keeps an array's last seconds, and looks for sources in them only while an event asks."""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Sequence
+from itertools import count
+from operator import attrgetter
+
+import numpy as np
+
+from streamsed.audio.samples import Floats, Samples, Spectra
+from streamsed.direction.dead_channels import DeadChannels
+from streamsed.direction.evidence import LEAD_FRAMES, Examiner
+from streamsed.direction.grid import Grid, shared_grid
+from streamsed.direction.microphones import SPEED_OF_SOUND_M_S, Microphones
+from streamsed.direction.separation import listen, separate
+from streamsed.direction.tracks import Look, Tracks
+from streamsed.direction.wiring import WiringCheck
+from streamsed.features.frontend import PIECE_FRAMES
+from streamsed.model import Model
+
+FRAME_S, LOOK_S, TOP_HZ = 0.032, 0.2, 7400
+HISTORY_S = 8.0  # an alarm is announced up to 7 s after its onset
+_TIME = attrgetter("time_s")
+
+
+class DirectionFinder:
+    """Follows one stream, at the model's rate. Times are seconds since `reset`.
+
+    `grid` is that of the channels that are alive, or None while they are too few.
+    """
+
+    grid: Grid | None
+    _looks: list[Look]
+    looked_s: float
+    _frame: int
+
+    def __init__(
+        self,
+        microphones: Microphones,
+        model: Model,
+        *,
+        input_rate: int,
+        numbers: Sequence[int],
+        name: str,
+    ) -> None:
+        self.microphones, self.model, self._numbers = microphones, model, numbers
+        features = model.info.features
+        self._rate, self._step_length = features.sample_rate, model.info.step_length
+        frame_s = max(FRAME_S, 6 * microphones.width_m / SPEED_OF_SOUND_M_S)
+        self._hop = 1 << round(math.log2(frame_s * self._rate) - 1)
+        self._window = np.hanning(2 * self._hop + 1)[:-1].astype(np.float32)
+        # Above the input's own band there are only the resampler's images.
+        self._top_hz = min(TOP_HZ, 0.46 * input_rate, 0.46 * self._rate)
+        self._look_frames = round(LOOK_S * self._rate / self._hop)
+        length = round((HISTORY_S + 1) * self._rate) + PIECE_FRAMES * features.hop_length
+        length += -length % self._step_length
+        self._ring = np.zeros((microphones.count, length), np.float32)
+        self._dead = DeadChannels(numbers, name, warn=microphones.measured)
+        self._wiring = WiringCheck(name, warn=microphones.measured)
+        self.reset_ids()
+        self.reset()
+
+    def process(self, audio: Samples) -> Samples:
+        """Takes whole steps, and gives what the network is to hear: a pair, or one live channel."""
+        channels = np.ascontiguousarray(audio.T)
+        at = self._samples % self._ring.shape[1]
+        room = self._ring.shape[1] - at
+        self._ring[:, at : at + len(audio)] = channels[:, :room]
+        if len(audio) > room:
+            self._ring[:, : len(audio) - room] = channels[:, room:]
+        heard = channels[0]
+        if not self.microphones.is_ambisonic:  # where a silent channel only tells a direction
+            steps = channels.reshape(len(channels), -1, self._step_length)
+            for step, alive in enumerate(self._dead.process(steps)):
+                if alive != self._changes[-1][1]:
+                    self._changes.append((self._samples + step * self._step_length, alive))
+                if alive[0] and len(channels) > 2:
+                    heard = heard.copy() if heard.base is not None else heard
+                    heard.reshape(steps.shape[1:])[step] = steps[alive[0], step]
+        self._samples += len(audio)
+        return audio if len(channels) == 2 else heard[:, None]
+
+    def look(self, since_s: float, now_s: float) -> None:
+        """Looks at what there is between the two times, and has not been looked at."""
+        since_s = max(since_s, now_s - HISTORY_S)
+        start = max(self._frame, self._frames(since_s), LEAD_FRAMES + 1)
+        self.looked_s, self._frame = now_s, self._frames(now_s)
+        self._use_live_channels(now_s)
+        looks = math.ceil((self._frame - start) / (self._look_frames + 2))
+        for number in range(looks if self.grid else 0):
+            first, stop = (start + (self._frame - start) * n // looks for n in (number, number + 1))
+            self._look_at(first, stop)
+        del self._looks[: bisect_right(self._looks, now_s - HISTORY_S, key=_TIME)]
+
+    def looks_between(self, since_s: float, until_s: float) -> list[Look]:
+        first = bisect_right(self._looks, since_s, key=_TIME)
+        return self._looks[first : bisect_right(self._looks, until_s, first, key=_TIME)]
+
+    def scores_at(self, indices: list[int], start_s: float, stop_s: float) -> Floats:
+        """(sources, steps, labels): what the network hears from these points of the grid."""
+        assert self.grid is not None
+        spectra = self._spectra(max(1, self._frames(start_s)), self._frames(stop_s))
+        return listen(self.model, separate(spectra, self.grid, indices))
+
+    def reset(self) -> None:
+        self._samples = self._frame = 0
+        self.looked_s, self._looks, self.grid = 0.0, [], None
+        self._alive: tuple[int, ...] = ()
+        self._changes = deque([(0, tuple(range(self.microphones.count)))], maxlen=200)
+        self._dead.reset()
+
+    def reset_ids(self) -> None:
+        self._ids = count(1)
+
+    def _frames(self, time_s: float) -> int:
+        return max(0, round(time_s * self._rate) // self._hop)
+
+    def _use_live_channels(self, now_s: float) -> None:
+        """Those that were alive at any time in the last look, so a dropout changes nothing."""
+        first, last = (
+            max(0, bisect_right(self._changes, time_s * self._rate - 1, key=lambda c: c[0]) - 1)
+            for time_s in (now_s - 0.1, now_s)
+        )
+        alive = max((self._changes[at][1] for at in range(first, last + 1)), key=len)
+        if alive == self._alive:
+            return
+        self._alive, self.grid = alive, None
+        self._looks.clear()
+        left = self.microphones if self.microphones.is_ambisonic else self.microphones.only(alive)
+        # What is left of a plane may be a line, which would take the back for the front.
+        if len(alive) > 1 and left.dimensions >= min(2, self.microphones.dimensions):
+            self.grid = shared_grid(left, bin_hz=self._rate / 2 / self._hop, top_hz=self._top_hz)
+            self._examiner, self._tracks = Examiner(self.grid), Tracks(self.grid, self._ids)
+
+    def _look_at(self, first: int, stop: int) -> None:
+        grid = self.grid
+        assert grid is not None
+        spectra = self._spectra(first - LEAD_FRAMES, stop)[:, :, grid.bins]
+        if _is_mono(spectra):
+            return
+        cells = self._examiner.examine(spectra)
+        numbers = [self._numbers[each] for each in self._alive]
+        if self.microphones.is_ambisonic or self._wiring.accepts(cells, grid, numbers):
+            self._looks.append(self._tracks.follow(cells, stop * self._hop / self._rate))
+
+    def _spectra(self, first: int, stop: int) -> Spectra:
+        """(channels, frames, bins). Frame k ends at hop k + 1, so the first whole one is 1."""
+        start, end, length = (first - 1) * self._hop, stop * self._hop, self._ring.shape[1]
+        at = start % length
+        audio = self._ring[:, at : at + end - start]
+        if audio.shape[1] < end - start:
+            audio = np.concatenate([audio, self._ring[:, : end % length]], axis=1)
+        audio = audio[list(self._alive)]
+        shape = (len(audio), stop - first, 2 * self._hop)
+        frames = np.ndarray(shape, np.float32, audio, 0, (audio.strides[0], 4 * self._hop, 4))
+        # numpy keeps to single precision only when it scales the result.
+        return np.fft.rfft(frames * self._window, norm="forward").astype(np.complex64, copy=False)
+
+
+def _is_mono(spectra: Spectra) -> bool:
+    """Whether the channels are copies of one, or silent."""
+    first = spectra[0].ravel()
+    limit = 2e-6 * np.vdot(first, first).real
+    differences = (other.ravel() - first for other in spectra[1:])
+    return all(np.vdot(each, each).real <= limit for each in differences)

@@ -1,0 +1,42 @@
+"""Lets the network hear each source by itself, to learn which of them has which label."""
+
+import numpy as np
+
+from streamsed.audio.samples import Floats, Spectra
+from streamsed.direction.grid import Grid
+from streamsed.features.frontend import FrontEnd
+from streamsed.model import Model
+
+SHARPNESS, LEAST_GAIN, OUTSIDE_GAIN = 10, 0.05, 0.3
+ELSEWHERE_FIT = 1.0
+
+
+def separate(spectra: Spectra, grid: Grid, indices: list[int]) -> Floats:
+    """(channels, frames, bins), half overlapping -> (sources, samples), as the first channel hears.
+
+    Each bin of each frame goes to the points that it fits best. A single point is set against
+    everywhere else, which is then a second source.
+    """
+    heard = grid.whitening @ spectra[:, :, grid.bins].transpose(2, 0, 1)
+    steering = np.ascontiguousarray(grid.steering[:, :, indices].mT).view(np.complex64)
+    power = np.square(np.abs(heard)).sum(axis=1, keepdims=True) + np.float32(1e-30)
+    fits = np.square(np.abs(steering.conj() @ heard)) / power
+    if len(indices) == 1:
+        fits = np.concatenate([fits, np.full_like(fits, ELSEWHERE_FIT / len(spectra))], 1)
+    shares = np.exp(SHARPNESS * fits)
+    shares /= shares.sum(axis=1, keepdims=True)
+    gains = np.full((shares.shape[1], *spectra.shape[1:]), OUTSIDE_GAIN, np.float32)
+    gains[:, :, grid.bins] = np.maximum(shares, LEAST_GAIN).transpose(1, 2, 0)
+    first, second = np.split(np.fft.irfft(gains * spectra[0], norm="forward"), 2, axis=2)
+    return np.asarray(first[:, 1:] + second[:, :-1], np.float32).reshape(len(gains), -1)
+
+
+def listen(model: Model, waves: Floats) -> Floats:
+    """(sources, samples) -> (sources, steps, labels), for the whole steps at their end."""
+    settings = model.info.features
+    channels = 1 + settings.needs_stereo
+    front_end, features = FrontEnd(settings, channels=channels), []
+    for wave in waves[:, waves.shape[1] % model.info.step_length :]:
+        front_end.reset()
+        features.append(front_end.process(np.repeat(wave[:, None], channels, axis=1)))
+    return model.run(np.stack(features), model.initial_state(len(waves))).scores

@@ -1,0 +1,58 @@
+"""The azimuths from which sounds are ignored."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from streamsed.direction.microphones import Microphones
+from streamsed.labels import EVERY_LABEL, find_label
+from streamsed.system.errors import StreamsedError
+
+# A zone without a label never silences these.
+LIFE_SAVING = ("smoke_alarm", "co_alarm")
+_ANGLE = r"\s*([-+]?\d+(?:\.\d+)?)\s*°?\s*"
+
+
+class Zone(NamedTuple):
+    label: str | None
+    from_deg: float
+    width_deg: float
+
+    def holds(self, azimuth_deg: float) -> bool:
+        return (azimuth_deg - self.from_deg) % 360 <= self.width_deg
+
+    def check_reach(self, microphones: Microphones) -> None:
+        """A line reports only the half in front of it, so a zone behind would do nothing."""
+        x, y, z = microphones.front
+        if microphones.dimensions == 3 or abs(z) > 0.5:
+            return
+        first = round(math.degrees(math.atan2(y, x))) - 90
+        if not (self.holds(first) or Zone(None, first, 180).holds(self.from_deg)):
+            raise StreamsedError(
+                f"{microphones.name} gives azimuths from {first} to {first + 180} only, and hears "
+                f"a sound from behind at its mirror image; name that in --ignore"
+            )
+
+
+def parse_zone(text: str) -> Zone:
+    """[LABEL=]FROM..TO, which runs anticlockwise."""
+    label, _, span = text.replace("\N{MINUS SIGN}", "-").rpartition("=")
+    if not (match := re.fullmatch(rf"{_ANGLE}\.\.{_ANGLE}", span)):
+        raise StreamsedError(f"a zone is like -30..30 or speech=150..-150, not {text!r}")
+    first, last = float(match[1]), float(match[2])
+    if first == last or max(abs(first), abs(last)) > 360:
+        raise StreamsedError(f"{text!r} needs two different angles from -360 to 360")
+    return Zone(label.strip() or None, first, (last - first) % 360 or 360)
+
+
+def zones_by_label(texts: Iterable[str], labels: Sequence[str]) -> dict[str, list[Zone]]:
+    found: dict[str, list[Zone]] = {label: [] for label in labels}
+    for zone in map(parse_zone, texts):
+        if zone.label is None or zone.label == EVERY_LABEL:
+            meant = [label for label in labels if label not in LIFE_SAVING]
+        else:
+            meant = [labels[find_label(zone.label, labels)]]
+        for label in meant:
+            found[label].append(zone)
+    return found
