@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from streamsed.labels import EVERY_LABEL
-from streamsed.model import ModelInfo
+from streamsed.model import Model, ModelInfo
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
@@ -77,6 +77,11 @@ class Config(DetectionOptions):
     log: Path | None = None
     clips: Path | None = None
     clips_max_mb: float = Field(1000, gt=0)
+    history: Path | None = None
+    history_max_mb: float = Field(2000, ge=1)
+    review: bool = False
+    host: str | None = Field(None, min_length=1)
+    port: int | None = Field(None, ge=0, le=65535)
     mqtt: MqttConfig | None = None
     source: tuple[SourceConfig, ...] = Field((), max_length=MAX_SOURCES)
 
@@ -103,6 +108,14 @@ class Config(DetectionOptions):
         if sum(each.is_stdin for each in self.source) > 1:
             raise ValueError("only one [[source]] can read standard input")
         return self
+
+    def load_model(self) -> Model:
+        """What was taught in the history takes the place of the model that it was taught on."""
+        if self.history is None:
+            return Model.load(self.model)
+        from streamsed.history.models import in_force
+
+        return Model.load(in_force(self.history, self.model))
 
     def labels_by_source(self, info: ModelInfo) -> dict[str | None, list[str]]:
         """Raises if one of the options does not suit the model."""
@@ -134,13 +147,14 @@ class Config(DetectionOptions):
 
     @classmethod
     def load_for_replay(cls, path: Path | None, overrides: Mapping[str, Any]) -> Self:
-        """With one source, and without the file's broker, log and clips: an old recording must
-        not pass for the present in a home's automations or records."""
+        """With one source, and without the file's broker, log, clips and history: an old recording
+        must not pass for the present in a home's automations or records."""
         config = cls.load(path, overrides)
         if len(config.source) > 1:
             names = ", ".join(str(each.name) for each in config.source)
             raise StreamsedError(f"choose whose settings to replay with: --name, one of {names}")
-        unset = {key: None for key in ("mqtt", "log", "clips") if overrides.get(key) is None}
+        kept_apart = ("mqtt", "log", "clips", "history")
+        unset = {key: None for key in kept_apart if overrides.get(key) is None}
         return config.model_copy(update=unset)
 
 

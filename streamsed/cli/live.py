@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Annotated, Any
@@ -13,11 +14,13 @@ from typer import Option
 
 from streamsed.cli import shared_options as shared
 from streamsed.cli.console import StderrHandler
+from streamsed.cli.review import Host, Port, served
 from streamsed.config import Config
 from streamsed.running.sensor import Sensor
 from streamsed.sinks.background import Background, InBackground
 from streamsed.sinks.sink import Sink, Update
 from streamsed.sinks.terminal import Lines
+from streamsed.system.errors import StreamsedError
 from streamsed.system.signals import requests_by_signal
 
 MAX_OPEN_FILES = 10_000
@@ -39,6 +42,11 @@ def live(
     wait_device: Annotated[
         bool, Option("--wait-device", help="Wait for a source that is absent at the start.")
     ] = False,
+    review: Annotated[
+        bool, Option("--review", help="Also serve the history's review page.")
+    ] = False,
+    port: Port = None,
+    host: Host = None,
     json: shared.Json = False,
     config: shared.ConfigFile = None,
     **given: Any,
@@ -51,7 +59,15 @@ def live(
         "input_channels": input_channels,
         "sample_format": sample_format,
         "wait_device": wait_device or None,
+        "review": review or None,
+        "port": port,
+        "host": host,
     }
+    run_sensor(partial(Config.load, config, given), json=json)
+
+
+def run_sensor(load: Callable[[], Config], *, json: bool, **choices: Any) -> None:
+    """`choices` are `Sensor`'s."""
     requests = requests_by_signal(forced_status=0, can_reload=True)
     files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     # A source takes up to five descriptors, and the usual soft limit is 1024.
@@ -59,7 +75,12 @@ def live(
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, most_files))
     with ExitStack() as stack:
         _warn_without_waiting(stack)
-        sensor = stack.enter_context(closing(Sensor(partial(Config.load, config, given), requests)))
+        sensor = stack.enter_context(closing(Sensor(load, requests, **choices)))
+        if (settings := sensor.setup.config).review:
+            if settings.history is None:
+                raise StreamsedError("--review needs --history DIR")
+            line = stack.enter_context(served(settings.history, settings.host, settings.port))
+            print(line, file=sys.stderr if json else sys.stdout, flush=True)
         sinks: list[Sink] = []
         if sys.stdout.isatty() and not json:
             from rich.live import Live

@@ -65,11 +65,11 @@ def replay(
     is_parallel = jobs != 1 or scheduler is not None
     if format and not out:
         raise StreamsedError("--format needs --out DIR")
-    if is_parallel and (realtime or plot or "clips" in given):
-        raise StreamsedError("--realtime, --plot and --clips need --jobs 1")
+    if is_parallel and (realtime or plot or given.keys() & {"clips", "history"}):
+        raise StreamsedError("--realtime, --plot, --clips and --history need --jobs 1")
     stop = stop_on_signals(forced_status=INTERRUPTED)
     settings = Config.load_for_replay(config, given)
-    network = Model.load(settings.model)
+    network = settings.load_model()
     source = settings.source[0]
     several = len(paths) > 1 or paths[0].is_dir()
     # A config's source only lends its settings to many files.
@@ -81,8 +81,16 @@ def replay(
         raise StreamsedError(f"--plot draws one recording, not {len(plan.replays)}")
     if out:
         form, always = format or TableFormat.dcase, [each.path for each in plan.replays]
-        named = always if plot or realtime or settings.clips else paths
-        plan = with_outputs(plan, out, form, network, overwrite=overwrite, always=named)
+        named = always if plot or realtime or settings.clips or settings.history else paths
+        plan = with_outputs(
+            plan,
+            out,
+            form,
+            network,
+            overwrite=overwrite,
+            always=named,
+            is_corrected=bool(settings.history),
+        )
     if plan.done_before:
         print(f"{plan.done_before} recordings have an up-to-date table already", file=sys.stderr)
 

@@ -60,6 +60,8 @@ SHARED = {
     "log": _option(Path, "FILE", "Append events as lines of JSON."),
     "clips": _option(Path, "DIR", "Save each event's audio here."),
     "clips_max_mb": _option(float, "MB", "The size that clips keep to. Default: 1000"),
+    "history": _option(Path, "DIR", "Keep each event with its audio, and apply the marks."),
+    "history_max_mb": _option(float, "MB", "The size that the history keeps to. Default: 2000"),
 }
 
 

@@ -67,6 +67,7 @@ def with_outputs(
     *,
     overwrite: bool,
     always: Sequence[Path],
+    is_corrected: bool = False,
 ) -> Plan:
     """Gives each replay its table, and leaves out those whose table is up to date.
 
@@ -76,7 +77,7 @@ def with_outputs(
     if folder.exists() and not folder.is_dir():
         raise StreamsedError(f"{folder}: the output folder is a file")
     receipts, owners = Receipts(folder), dict[str, Path]()
-    shared = (version("streamsed"), file_hash(model.path), form.value)
+    shared = (version("streamsed"), file_hash(model.path), form.value, is_corrected)
     result, named = Plan(problems=list(plan.problems)), set(always)
     for each in plan.replays:
         path = folder / Path(each.name).with_suffix(form.suffix)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Literal
 
+from streamsed.detection.corrections.rules import Rule
 from streamsed.events import MESSAGE_VERSION, Message
 from streamsed.sinks.sink import Sink, Update
 from streamsed.sinks.trouble import Trouble
@@ -27,10 +28,17 @@ class Run:
         self._id, self._sequence = os.urandom(6).hex(), count(1)
         self._troubles: dict[str, Trouble] = {}
 
-    def head(self, kind: str, source: str) -> Message:
+    @property
+    def corrects(self) -> bool:
+        return any(sink.corrects for sink in self.sinks)
+
+    def rule_of(self, source: str, label: str) -> Rule | None:
+        return next((rule for sink in self.sinks if (rule := sink.rule_of(source, label))), None)
+
+    def head(self, kind: str, source: str, *, is_sent: bool = True) -> Message:
         """The first fields of the next message."""
         head = {"v": MESSAGE_VERSION, "type": kind, "source": source, "mode": self._mode}
-        return head | {"run": self._id, "seq": next(self._sequence)}
+        return head | {"run": self._id, "seq": next(self._sequence) if is_sent else None}
 
     def failing(self, source: str) -> list[str]:
         return [s.name for s in self.sinks if self._troubles.get(s.name) or s.is_failing(source)]

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from streamsed.audio.schemes import open_source
-from streamsed.config import Config
-from streamsed.model import Model
+from streamsed.audio.source import Source
+from streamsed.config import Config, SourceConfig
+from streamsed.model import ModelInfo
 from streamsed.running.listener import Input
 from streamsed.running.live import Listeners
 from streamsed.running.run import Run
@@ -23,8 +24,13 @@ log = logging.getLogger(__name__)
 class Sensor:
     """`load` gives the config, at the start and whenever a reload is asked for."""
 
-    def __init__(self, load: Callable[[], Config], requests: Requests) -> None:
-        self._load, self._requests = load, requests
+    def __init__(
+        self,
+        load: Callable[[], Config],
+        requests: Requests,
+        open_source: Callable[[SourceConfig, ModelInfo], Source] = open_source,
+    ) -> None:
+        self._load, self._requests, self._open_source = load, requests, open_source
         self.setup, self._inputs, self._model_hash = self._read()
         self._sinks = _opened(self.setup, SINKS)
 
@@ -44,11 +50,11 @@ class Sensor:
 
     def _read(self) -> tuple[Setup, list[Input], str]:
         config = self._load()
-        model = Model.load(config.model)
+        model = config.load_model()
         config.labels_by_source(model.info)
         inputs = []
         for each in config.source:
-            source = open_source(each, model.info)
+            source = self._open_source(each, model.info)
             # A device that may be absent goes by what was asked for, so its name never changes.
             name = each.name or (source.name if _waits(config) else None)
             inputs.append(Input(source, each, name, each.connection))

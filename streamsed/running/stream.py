@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from streamsed.audio.limits import check_format
 from streamsed.audio.samples import Samples
+from streamsed.detection.corrections.corrector import Corrector
 from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
 from streamsed.model import Answer, Model, Request
@@ -42,6 +44,7 @@ class Stream:
         self.sinks, self._clock = sinks, clock
         self._ons: dict[int, Message] = {}
         self._detector: Detector | None = None
+        self._corrector: Corrector | None = None
         self._lost_until_s = self._dropped_s = 0.0
         self._energy, self._measured = 0.0, 0
         self._had_signal = self._warned_of_zeros = False
@@ -73,6 +76,14 @@ class Stream:
         detector.skip(round((self.time + gap_s) * sample_rate))
         self._detector, self._zeros = detector, -round(late_s * sample_rate)
         self._dropped_s += gap_s
+        self._corrector = None
+        if self._run.corrects:
+            self._corrector = Corrector(
+                partial(self._run.rule_of, self.name),
+                detector.classes,
+                step_s=self._model.info.step_s,
+                ids=self._run.event_ids,
+            )
         self._status("listening")
 
     def pieces(self, block: Samples) -> list[Samples]:
@@ -125,6 +136,13 @@ class Stream:
             self._report(detector, detector.flush(reason))
 
     def _report(self, detector: Detector, events: list[Event]) -> None:
+        silenced = []
+        if self._corrector:
+            events, kept_back = self._corrector.process(events, detector)
+            silenced = [
+                (each, self._message("event", each.time, is_sent=False) | each.fields())
+                for each in kept_back
+            ]
         messages = tuple(self._message("event", each.time) | each.fields() for each in events)
         for message in messages:
             if message["state"] == "on":
@@ -134,7 +152,9 @@ class Stream:
         is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
         if events or is_wanted:
             heard = Heard.of(detector) if is_wanted else None
-            self._send(Update(self.name, messages, tuple(events), heard))
+            if heard and self._corrector:
+                heard = heard._replace(active=self._corrector.active(heard.active))
+            self._send(Update(self.name, messages, tuple(events), heard, tuple(silenced)))
 
     def _send(self, update: Update) -> None:
         self._run.send(update)
@@ -165,6 +185,8 @@ class Stream:
     def _status(self, state: State, absent_s: float = 0) -> None:
         self.state = state
         active = self._detector.active if self._detector else []
+        if self._corrector:
+            active = self._corrector.active(active)
         level_dbfs = to_dbfs(self._energy / max(1, self._measured))
         self._energy, self._measured = 0.0, 0
         status = (
@@ -175,6 +197,7 @@ class Stream:
         )
         self._send(Update(self.name, (status,)))
 
-    def _message(self, kind: str, time_s: float) -> Message:
+    def _message(self, kind: str, time_s: float, *, is_sent: bool = True) -> Message:
         utc = self._clock and self._clock.utc(time_s)
-        return self._run.head(kind, self.name) | {"time": round(time_s, 6), "utc": utc}
+        head = self._run.head(kind, self.name, is_sent=is_sent)
+        return head | {"time": round(time_s, 6), "utc": utc}

@@ -3,7 +3,6 @@
 import io
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -12,17 +11,15 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from streamsed.audio.samples import to_int16
-from streamsed.detection.detector import MAX_BRIDGED_GAP_S
 from streamsed.events import Event
 from streamsed.sinks.background import Background
+from streamsed.sinks.cutting import Cutter
 from streamsed.sinks.sink import Heard, Setup, Sink, Update
 from streamsed.sinks.tables import audacity_line
 from streamsed.system.files import PRIVATE_FOLDER, atomic_path, remove_partials
 from streamsed.system.receipts import Receipts
 from streamsed.system.text import file_name, slug
 
-PRE_ROLL_S, POST_ROLL_S, MAX_EVENT_S = 3.0, 1.0, 20.0
 MAX_WAITING_CLIPS = 32
 
 
@@ -48,14 +45,15 @@ class Clips(Sink):
     def __init__(self, folder: "ClipFolder", *, live: bool) -> None:
         self._slow = Background(folder.send, name="clips", capacity=MAX_WAITING_CLIPS)
         self._save, self._live = self._slow.send if live else folder.send, live
-        self._cutters: dict[str, ClipCutter] = {}
+        self._cutters: dict[str, Cutter] = {}
 
     def send(self, update: Update) -> None:
         if update.heard:
             if update.source not in self._cutters:
-                self._cutters[update.source] = ClipCutter(update.source, self._save, self._live)
-            self._cutters[update.source].take(update.heard, update.events)
-        elif update.status and update.status["state"] in ("source_lost", "stopped"):
+                self._cutters[update.source] = Cutter()
+            for on, sound in self._cutters[update.source].take(update.heard, update.events):
+                self._save(Clip(self._stem(update.source, on, update.heard), on.label, *sound))
+        elif update.status and update.status["state"] == "stopped":
             self._cutters.pop(update.source, None)
 
     def is_failing(self, source: str) -> bool:
@@ -66,6 +64,15 @@ class Clips(Sink):
 
     def close(self) -> None:
         self._slow.close()
+
+    def _stem(self, source: str, on: Event, heard: Heard) -> str:
+        if self._live:
+            began = datetime.now(UTC) - timedelta(seconds=heard.time - on.time)
+            stem = f"{began:%Y%m%dT%H%M%SZ}_{slug(source)}"
+        else:
+            stem = f"{slug(source)}_{on.time:09.2f}s"
+        # The random end keeps it from replacing another clip, also when a user moves it.
+        return f"{stem}_{os.urandom(3).hex()}"
 
 
 class ClipFolder:
@@ -132,58 +139,3 @@ class ClipFolder:
 
 def _size(path: Path) -> int:
     return sum(each.stat().st_size for each in (path, path.with_suffix(".txt")) if each.exists())
-
-
-class ClipCutter:
-    """Keeps one stream's last seconds, and cuts a clip when an event ends or has gone on long."""
-
-    def __init__(self, source: str, save: Callable[[Clip], None], live: bool) -> None:
-        self._source, self._save, self._live = slug(source), save, live
-        self._blocks: deque[NDArray[np.int16]] = deque()
-        self._held = self._end = 0
-        self._open: dict[int, Event] = {}
-
-    def take(self, heard: Heard, events: Sequence[Event]) -> None:
-        if len(heard.audio):
-            self._keep(heard)
-        for event in events:
-            if event.state == "on":
-                self._open[event.id] = event
-            elif on := self._open.pop(event.id, None):
-                self._cut(heard, on, event.time)
-        for on in [each for each in self._open.values() if heard.time - each.time > MAX_EVENT_S]:
-            self._cut(heard, self._open.pop(on.id), heard.time)
-        limit = (PRE_ROLL_S + MAX_EVENT_S) * heard.sample_rate
-        while self._blocks and self._held - len(self._blocks[0]) >= limit:
-            self._held -= len(self._blocks.popleft())
-
-    def _keep(self, heard: Heard) -> None:
-        end = round(heard.time * heard.sample_rate)
-        missing = end - len(heard.audio) - self._end
-        if not self._blocks or missing > MAX_BRIDGED_GAP_S * heard.sample_rate:
-            self._blocks.clear()
-            self._held = missing = 0
-        scaled = to_int16(heard.audio)
-        self._blocks.append(np.pad(scaled, ((missing, 0), (0, 0))) if missing else scaled)
-        self._held += len(self._blocks[-1])
-        self._end = end
-
-    def _cut(self, heard: Heard, on: Event, offset_s: float) -> None:
-        rate, first = heard.sample_rate, self._end - self._held
-        start = max(first, round((on.time - PRE_ROLL_S) * rate))
-        stop = min(self._end, round((offset_s + POST_ROLL_S) * rate))
-        span = (max(0, on.time - start / rate), min(offset_s, stop / rate) - start / rate)
-        if span[1] <= span[0]:
-            return
-        pieces = []
-        for block in self._blocks:
-            pieces.append(block[max(0, start - first) : max(0, stop - first)])
-            first += len(block)
-        samples = np.concatenate(pieces)
-        if self._live:
-            began = datetime.now(UTC) - timedelta(seconds=heard.time - on.time)
-            stem = f"{began:%Y%m%dT%H%M%SZ}_{self._source}"
-        else:
-            stem = f"{self._source}_{on.time:09.2f}s"
-        # The random end keeps it from replacing another clip, also when a user moves it.
-        self._save(Clip(f"{stem}_{os.urandom(3).hex()}", on.label, samples, rate, *span))

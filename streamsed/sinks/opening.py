@@ -12,6 +12,7 @@ SINKS = {
     "publish": "streamsed.sinks.zeromq",
     "mqtt": "streamsed.sinks.mqtt.sink",
     "clips": "streamsed.sinks.clips",
+    "history": "streamsed.sinks.history",
     "log": "streamsed.sinks.log",
 }
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `listen` prints through a sink, and needs none of these
 
     from streamsed.audio.samples import Floats, Samples
     from streamsed.config import Config
+    from streamsed.detection.corrections.rules import Rule
     from streamsed.detection.detector import Detector
     from streamsed.model import ClassInfo, Model
 
@@ -44,6 +45,7 @@ class Update:
     messages: tuple[Message, ...] = ()
     events: tuple[Event, ...] = ()
     heard: Heard | None = None
+    silenced: tuple[tuple[Event, Message], ...] = ()  # by a correction; only a history keeps them
 
     @property
     def status(self) -> Message | None:
@@ -54,7 +56,7 @@ class Sink:
     """Gets each update that has messages. With `wants_audio`, it gets all, with what was heard."""
 
     name = "output"  # in warnings, and in a status's `failing`
-    wants_audio = False
+    wants_audio = corrects = False
 
     def send(self, update: Update) -> None:
         raise NotImplementedError
@@ -62,6 +64,10 @@ class Sink:
     def is_failing(self, source: str) -> bool:
         """Whether work that it does later, on another thread, fails at present."""
         return False
+
+    def rule_of(self, source: str, label: str) -> Rule | None:
+        """The corrections that it holds for these events, if it `corrects`."""
+        return None
 
     def reload(self, setup: Setup) -> None:
         """The config or the model has changed, but not its own keys. No event is open."""

@@ -14,7 +14,9 @@ from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.own.bank import BANKS, Bank
 from offline.detection.own.embedding import Embedder, network_digest
+from offline.detection.own.references import build_space
 from streamsed.audio.samples import Floats, Samples
+from streamsed.detection.corrections.space import SPACES
 from streamsed.model import Model
 
 SCENES, TONES = 3000, 60
@@ -73,9 +75,11 @@ def _telling_steps(steps: Floats, rng: np.random.Generator) -> Floats:
 def main(data: Path) -> None:
     """DATA holds the recordings of configs/everyday/clips.tsv; only its `train` split is read."""
     clips = read_clip_list(Path(str(files("configs") / "everyday" / "clips.tsv")), data, ["train"])
-    bank = build_bank([*load_sounds(clips.recordings), *generated_sounds(TONES)], Model.load())
+    sounds, model = [*load_sounds(clips.recordings), *generated_sounds(TONES)], Model.load()
+    bank = build_bank(sounds, model)
     bank.save(path := BANKS / f"{bank.network}.npz")
-    typer.echo(f"Wrote {path}: {len(bank.scenes)} scenes, {path.stat().st_size / 1e6:.2f} MB")
+    for each in (path, build_space(sounds, model, bank).save(SPACES)):
+        typer.echo(f"Wrote {each}: {each.stat().st_size / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,213 @@
+"""What a mark stops and what it spares, on real recordings.
+
+    python -m benchmarks.corrections DATA [--model FILE] [--tuning]
+
+DATA holds the recordings of configs/everyday/clips.tsv. A false alert is an event of an alert
+label in a recording of something else. It is marked wrong, and heard again in other conditions.
+"""
+
+import time
+from collections import Counter
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import typer
+
+from offline.data.audio import SAMPLE_RATE, read_mono
+from offline.data.clip_list import read_clip_list
+from offline.detection.own.references import ALERTS, heard_again
+from streamsed.detection.corrections.corrector import Corrector
+from streamsed.detection.corrections.prints import covering, telling_steps
+from streamsed.detection.corrections.rules import MAX_PRINTS, TOO_LIKE, Correction, Rules, realness
+from streamsed.detection.corrections.space import space_of, unit
+from streamsed.detection.detector import Detector
+from streamsed.history.review.groups import ALIKE_FROM
+from streamsed.model import Model
+
+CLIPS = Path(__file__).parents[1] / "configs" / "everyday" / "clips.tsv"
+TUNING = ["valid", "valid-background"]
+FINAL = ["held-out", "test", "background"]
+CUT_S, REPEATS, REAL_CLIPS, OTHER_CLIPS, MAX_FALSE = 10, 4, 80, 2500, 150
+DRAWS, ALARM_S = 10, 60
+
+
+class Hearing(NamedTuple):
+    """A detector's whole output, which any corrections can be tried on."""
+
+    events: list
+    score_times: np.ndarray
+    scores: np.ndarray
+    embedding: np.ndarray
+
+    def first(self, label):
+        return next((e for e in self.events if (e.label, e.state) == (label, "off")), None)
+
+
+class Bench:
+    def __init__(self, model, noises):
+        self.model, self.space, self.noises = model, space_of(model), noises
+        self.labels = [label for label in ALERTS.split() if label in model.info.labels]
+        self.rng = np.random.default_rng(0)
+        self.detector = Detector(model, sample_rate=SAMPLE_RATE, channels=1, labels=self.labels)
+
+    def again(self, clip, *, in_room=False):
+        noise = (
+            self.noises[self.rng.integers(len(self.noises))] if self.rng.random() < 0.5 else None
+        )
+        return heard_again(clip, self.rng, in_room=in_room, noise=noise)
+
+    def hear(self, audio):
+        detector = self.detector
+        detector.reset()
+        events = detector.process(audio)
+        steps = (detector.score_times, detector.scores, detector.embedding)
+        return Hearing(events + detector.flush(), *steps)
+
+    def mark(self, audio, off):
+        """The correction that marking this event wrong makes, and the event's own embedding."""
+        span_s = (off.onset, off.time)
+        steps = telling_steps(self.model, self.space, off.label, audio, SAMPLE_RATE, span_s)
+        prints = self.space.prints(off.label, steps)
+        kept = prints[covering(prints, MAX_PRINTS)]
+        return Correction(off.key, "", off.label, None, off.duration, kept), unit(prints.mean(0))
+
+    def corrector(self, corrections):
+        rules, step_s = Rules(corrections, self.space), self.model.info.step_s
+        return lambda: Corrector(
+            lambda label: rules.of("", label),
+            self.detector.classes,
+            step_s=step_s,
+            ids=count(10**6),
+        )
+
+    def delays(self, corrections, hearings):
+        """For each (label, hearing), how much later it is announced; NaN if it never is."""
+        fresh, delays = self.corrector(corrections), []
+        for label, hearing in hearings:
+            own = [each for each in hearing.events if each.label == label]
+            announced = fresh().process(own, hearing).announced
+            delays.append(announced[0].decided - own[0].decided if announced else np.nan)
+        return np.array(delays)
+
+
+def real_alerts(bench, recordings):
+    """Each clip that gives its event, as (label, hearing), and what marking that would make."""
+    for label in bench.labels:
+        own = [each for each in recordings if each.label == label]
+        for number in bench.rng.permutation(len(own))[:REAL_CLIPS]:
+            clip = read_mono(own[number].path)[: CUT_S * SAMPLE_RATE]
+            audio = bench.again(clip, in_room=number % 2)
+            if off := (hearing := bench.hear(audio)).first(label):
+                yield (label, hearing), bench.mark(audio, off)
+
+
+def false_alerts(bench, recordings):
+    """Each as its mark, and as its repeats that give the label: in place, and in other rooms."""
+    others = [each for each in recordings if each.label not in bench.labels]
+    found = 0
+    for number in bench.rng.permutation(len(others))[:OTHER_CLIPS]:
+        clip = read_mono(others[number].path)[: CUT_S * SAMPLE_RATE]
+        for off in [each for each in bench.hear(clip).events if each.state == "off"][:1]:
+            start, stop = (round(at * SAMPLE_RATE) for at in (off.onset - 0.3, off.time + 0.3))
+            sound = clip[max(0, start) : stop]
+            audios = [bench.again(sound, in_room=n > REPEATS) for n in range(2 * REPEATS + 1)]
+            first, *rest = map(bench.hear, audios)
+            if marked := first.first(off.label):
+                repeats = [
+                    [(off.label, each) for each in part if each.first(off.label)]
+                    for part in (rest[:REPEATS], rest[REPEATS:])
+                ]
+                yield bench.mark(audios[0], marked), *repeats
+                found += 1
+        if found == MAX_FALSE:
+            return
+
+
+def alarms(bench, recordings, marks):
+    """Real alarms that go on, after their own first seconds and every look-alike were marked."""
+    beeps = [each for each in marks if each.heard == "smoke_alarm"]
+    for recording in (each for each in recordings if each.label == "smoke_alarm"):
+        alarm = np.resize(read_mono(recording.path), (ALARM_S * SAMPLE_RATE, 1))
+        beep = bench.again(alarm[: 5 * SAMPLE_RATE])
+        off, hearing = bench.hear(beep).first("smoke_alarm"), bench.hear(bench.again(alarm))
+        if hearing.first("smoke_alarm"):
+            own = [bench.mark(beep, off)[0]] if off else []
+            yield bench.delays(beeps + own, [("smoke_alarm", hearing)])[0]
+
+
+def cost(bench, corrections, audio):
+    """CPU time in corrections over that in the detector, in blocks of one step as when live."""
+    detector, corrector = bench.detector, bench.corrector(corrections)()
+    detector.reset()
+    detecting = correcting = 0
+    for block in np.array_split(audio, len(audio) // bench.model.info.step_length):
+        began = time.process_time()
+        events = detector.process(block)
+        between = time.process_time()
+        corrector.process(events, detector)
+        detecting, correcting = (
+            detecting + between - began,
+            correcting + time.process_time() - between,
+        )
+    return correcting / detecting
+
+
+def share(flags):
+    flags = np.concatenate(flags)
+    return f"{100 * flags.mean():.1f}% of {len(flags)}"
+
+
+def main(data: Path, model: Path | None = None, tuning: bool = False):
+    """With --tuning, on the splits that the constants may be chosen on."""
+    recordings = read_clip_list(CLIPS, data, TUNING if tuning else FINAL).recordings
+    places = read_clip_list(CLIPS, data, ["valid-background"]).recordings
+    noises = [read_mono(r.path)[: CUT_S * SAMPLE_RATE] for r in places if r.duration_s > 20][::4]
+    bench = Bench(Model.load(model), noises)
+    reals, real_marks = zip(*real_alerts(bench, recordings), strict=True)
+    false_marks, in_place, in_rooms = zip(*false_alerts(bench, recordings), strict=True)
+    marks = [mark for mark, _ in false_marks]
+    print("False alerts:", dict(Counter(each.heard for each in marks).most_common()))
+    print("Real alerts:", dict(Counter(label for label, _ in reals).most_common()))
+
+    def remain(chosen):
+        labels = {each.heard for each in chosen}
+        return ~np.isnan(bench.delays(chosen, [each for each in reals if each[0] in labels]))
+
+    for name, repeats in (("noise and level", in_place), ("room as well", in_rooms)):
+        stopped = [np.isnan(bench.delays([m], own)) for m, own in zip(marks, repeats, strict=True)]
+        print(f"Repeats that stop after one mark, with other {name}: {share(stopped)}")
+    print(f"Real alerts that remain after one mark: {share([remain([each]) for each in marks])}")
+    draws = [[marks[n] for n in bench.rng.permutation(len(marks))[:50]] for _ in range(DRAWS)]
+    print(f"After {len(draws[0])} marks, over {DRAWS} draws: {share([remain(d) for d in draws])}")
+
+    late = np.array(list(alarms(bench, recordings, marks)))
+    if len(late):
+        print(
+            f"Smoke alarms of {ALARM_S} s that are announced: {share([~np.isnan(late)])}, "
+            f"at most {np.nanmax(late):.1f} s later than without marks"
+        )
+    many = [marks[number % len(marks)] for number in range(200)]
+    late = bench.delays(many, reals)
+    late_ms = 1000 * late[~np.isnan(late)]
+    print(
+        f"Delay that 200 corrections add to a real alert: median {np.median(late_ms):.0f} ms; "
+        f"over 120 ms, as it was silenced at first: {share([late_ms > 120.5])}"
+    )
+    busy = [each for each in recordings if each.label in bench.labels][::20]
+    audio = np.concatenate([bench.again(read_mono(r.path)[: 3 * SAMPLE_RATE]) for r in busy])
+    print(f"Their CPU, with an alert each 5 s: {cost(bench, many, audio):.1%} of the detector's")
+
+    for name, own in (("False", false_marks), ("Real", real_marks)):
+        likeness = [realness(bench.space, mark.heard, mark.prints) or 0 for mark, _ in own]
+        print(f"{name} alerts that get a warning: {share([np.array(likeness) >= TOO_LIKE])}")
+    joined = [
+        [false @ real >= ALIKE_FROM for other, real in real_marks if other.heard == mark.heard]
+        for mark, false in false_marks
+    ]
+    print(f"Pairs of a false and a real alert that the page would group: {share(joined)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

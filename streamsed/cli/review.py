@@ -1,0 +1,37 @@
+"""`streamsed review`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamsed.system.extras import needs_extra
+from streamsed.system.signals import stop_on_signals
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --history was given.")]
+Port = Annotated[
+    int | None, Option(min=0, max=65535, metavar="N", help="The page's port. Default: 8750")
+]
+Host = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Serve the page here; 0.0.0.0 lets a phone reach it."),
+]
+
+
+def review(folder: Folder, port: Port = None, host: Host = None) -> None:
+    """Serve the page on which to hear, mark and teach a history's sounds, until Ctrl-C."""
+    stop = stop_on_signals(forced_status=0)
+    with served(folder, host, port) as line:
+        print(line, flush=True)
+        stop.wait()
+
+
+@contextmanager
+def served(folder: Path, host: str | None, port: int | None) -> Iterator[str]:
+    """Yields the line that tells where."""
+    with needs_extra("web", "the review page"):
+        from streamsed.history.review.server import serving
+    with serving(folder, host=host, port=port) as address:
+        yield f"The review page is at {address}"

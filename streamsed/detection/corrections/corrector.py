@@ -1,0 +1,175 @@
+"""Applying corrections to one stream's events."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from streamsed.detection.corrections.merging import Merger
+from streamsed.detection.corrections.prints import ROUNDING_S, SCORED_BY_RULE, Scored, Trail
+from streamsed.detection.corrections.rules import Correction, Rule
+from streamsed.events import Event
+from streamsed.model import ClassInfo
+
+WAIT_S = 0.12  # for more of the sound, before an `on` is judged
+PATTERN_S = 4.0  # how much of an event that was decided by rule is judged
+# A corrected event is looked at again after each such stretch of sound, since a real one may
+# begin within it. It has to be clearly unlike the marked one to be announced after all.
+AGAIN_S, LEEWAY = 0.5, 0.1
+# An alarm is announced once it has gone on this much longer than the marked sound, or for
+# MAX_ALARM_S. Events that follow each other within the alarm's own pause count as one.
+OUTLASTS, OUTLASTS_S, MAX_ALARM_S = 1.25, 2.0, 30.0
+ALARM_PAUSES_S = {"smoke_alarm": 2.5, "co_alarm": 6.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrectedEvent(Event):
+    """`heard` is the model's label, and `corrected_by` the key of the marked event."""
+
+    heard: str
+    corrected_by: str
+
+
+class Corrected(NamedTuple):
+    announced: list[Event]
+    silenced: list[Event]
+
+
+@dataclass
+class _Doubted:
+    """An open event that waits to be judged, or that `by` has silenced or renamed."""
+
+    on: Event
+    column: int
+    began_s: float
+    looked_s: float
+    sounded_s: float = 0
+    by: Correction | None = None
+
+
+class Corrector:
+    """Like the detector, it gives the same events however the steps are split into calls.
+
+    `rule_of` gives a label's corrections as they are now, and `ids` are the detector's.
+    """
+
+    def __init__(
+        self,
+        rule_of: Callable[[str], Rule | None],
+        classes: Sequence[ClassInfo],
+        *,
+        step_s: float,
+        ids: Iterator[int],
+    ) -> None:
+        self._rule_of, self._classes, self._step_s, self._ids = rule_of, classes, step_s, ids
+        self._columns = {each.label: column for column, each in enumerate(classes)}
+        self._wait_s = math.floor(WAIT_S / step_s + ROUNDING_S) * step_s
+        self._trail, self._merger = Trail(PATTERN_S + 1), Merger()
+        self._doubted: dict[int, _Doubted] = {}
+        self._spans: dict[str, tuple[float, float]] = {}  # of each label's latest run of events
+
+    def process(self, events: Sequence[Event], scored: Scored) -> Corrected:
+        """Takes the events and the steps of one call of the detector."""
+        self._out = Corrected([], [])
+        steps, waiting = self._trail.add(scored), list(events)
+        for row, now_s in enumerate(steps.ends_s.tolist() if events or self._doubted else ()):
+            while waiting and waiting[0].decided < now_s + ROUNDING_S:
+                self._take(waiting.pop(0))
+            for each in list(self._doubted.values()):
+                self._follow(each, round(now_s, 6), steps.scores.item(row, each.column))
+        for event in waiting:
+            self._take(event)
+        return self._out
+
+    def active(self, events: Sequence[Event]) -> list[Event]:
+        """The detector's open events as they were announced."""
+        return self._merger.active(events)
+
+    def _take(self, event: Event) -> None:
+        if event.state == "off":
+            self._end(event)
+            return
+        began_s, ended_s = self._spans.get(event.label, (0, -math.inf))
+        if event.time - ended_s > ALARM_PAUSES_S.get(event.label, 0):
+            began_s = event.time
+        self._spans[event.label] = (began_s, event.time)
+        if self._rule_of(event.label) is None:
+            self._out.announced.extend(self._merger.begin(event.id, event))
+        else:
+            column = self._columns[event.label]
+            self._doubted[event.id] = _Doubted(event, column, began_s, event.decided)
+
+    def _end(self, off: Event) -> None:
+        if doubted := self._doubted.get(off.id):
+            if doubted.by is None:
+                self._judge(doubted, off.decided)
+            self._doubted.pop(off.id, None)
+            if doubted.by and doubted.by.meant is None:
+                self._out.silenced.append(_corrected(off, doubted.by))
+        self._out.announced.extend(self._merger.end(off))
+        self._spans[off.label] = (self._spans[off.label][0], off.time)
+
+    def _follow(self, doubted: _Doubted, now_s: float, score: float) -> None:
+        own = self._classes[doubted.column]
+        if doubted.by is None:
+            if now_s > doubted.on.decided + self._wait_s - ROUNDING_S:
+                self._judge(doubted, now_s)
+            return
+        doubted.sounded_s += self._step_s * (score >= own.threshold)
+        is_over = score >= own.off_threshold and (
+            _outlasts(doubted, doubted.by, now_s) or self._rule_of(own.label) is None
+        )
+        # An alarm's pauses could not be told from a change, and it can only outlast its mark.
+        if doubted.sounded_s >= AGAIN_S and own.label not in SCORED_BY_RULE:
+            since_s = max(doubted.looked_s, now_s - PATTERN_S)
+            is_over = self._match(doubted, since_s, now_s, LEEWAY) is None
+            doubted.looked_s, doubted.sounded_s = now_s, 0
+        if is_over:
+            self._announce(doubted, now_s)
+
+    def _judge(self, doubted: _Doubted, now_s: float) -> None:
+        on = doubted.on
+        since_s = max(on.time, now_s - PATTERN_S) if on.label in SCORED_BY_RULE else on.decided
+        by = self._match(doubted, since_s, now_s)
+        if by is None or _outlasts(doubted, by, now_s):
+            self._announce(doubted, now_s)
+            return
+        shown = _corrected(replace(on, decided=now_s), by)
+        if by.meant is None:
+            self._out.silenced.append(shown)
+        else:
+            self._out.announced.extend(self._merger.begin(on.id, shown))
+        doubted.by, doubted.looked_s = by, now_s
+
+    def _match(
+        self, doubted: _Doubted, since_s: float, until_s: float, leeway: float = 0
+    ) -> Correction | None:
+        if (rule := self._rule_of(label := doubted.on.label)) is None:
+            return None
+        steps = self._trail.telling(rule.space, label, doubted.column, since_s, until_s)
+        return rule.match(steps, leeway=leeway)
+
+    def _announce(self, doubted: _Doubted, now_s: float) -> None:
+        """Under its own label. If it went by another, that event ends and a new one begins."""
+        on = replace(doubted.on, decided=now_s)
+        del self._doubted[on.id]
+        if doubted.by and doubted.by.meant:
+            off = replace(on, state="off", time=now_s, reason="ended")
+            self._out.announced.extend(self._merger.end(off))
+            without_key = {name: value for name, value in vars(on).items() if name != "key"}
+            on = replace(Event(**without_key), id=next(self._ids))
+        self._out.announced.extend(self._merger.begin(doubted.on.id, on))
+
+
+def alarm_limit_s(marked_s: float) -> float:
+    return min(MAX_ALARM_S, OUTLASTS * marked_s + OUTLASTS_S)
+
+
+def _corrected(event: Event, by: Correction) -> CorrectedEvent:
+    corrected = CorrectedEvent(**vars(event), heard=event.label, corrected_by=by.key)
+    return replace(corrected, label=by.meant or event.label)
+
+
+def _outlasts(doubted: _Doubted, by: Correction, now_s: float) -> bool:
+    is_alarm = doubted.on.label in ALARM_PAUSES_S
+    return is_alarm and now_s - doubted.began_s > alarm_limit_s(by.duration_s)

@@ -1,0 +1,78 @@
+"""Which correction, if any, a sound falls under."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.audio.samples import Floats
+from streamsed.detection.corrections.space import Space
+
+MAX_PRINTS = 32
+# Likeness is each step's cosine to the nearest print, averaged over the steps. A sound must be
+# more like a marked one the more it is like real alerts. benchmarks/corrections.py measures these.
+BAR, BAR_SLOPE, BAR_WITHOUT_REFERENCES = 0.3, 0.55, 0.75
+TOO_LIKE = 0.7
+PROTECTION = 0.15  # a sound marked right wins, unless it is this much further away
+
+
+class Correction(NamedTuple):
+    """A marked event. `meant` is None to silence its like, and `heard` to protect them."""
+
+    key: str
+    source: str
+    heard: str
+    meant: str | None
+    duration_s: float
+    prints: Floats
+
+
+class Rule:
+    """The corrections of one label at one source."""
+
+    def __init__(self, corrections: Sequence[Correction], space: Space) -> None:
+        self.space, self._corrections = space, corrections
+        self._label = corrections[0].heard
+        self._prints = np.concatenate([each.prints for each in corrections])
+        self._starts = np.cumsum([0, *(len(each.prints) for each in corrections[:-1])])
+        self._protects = np.array([each.meant == each.heard for each in corrections])
+
+    def match(self, whitened: Floats, *, leeway: float = 0) -> Correction | None:
+        """The nearest correction that changes these steps' label, if it is near enough."""
+        if not len(whitened):
+            return None
+        prints = self.space.prints(self._label, whitened)
+        likeness = np.maximum.reduceat(self._prints @ prints.T, self._starts).mean(axis=1)
+        nearest = int(np.where(self._protects, -1, likeness).argmax())
+        real = realness(self.space, self._label, prints)
+        bar = BAR_WITHOUT_REFERENCES if real is None else BAR + BAR_SLOPE * real
+        protected = likeness[self._protects].max(initial=-1)
+        if likeness[nearest] + leeway < max(bar, protected + PROTECTION * (protected >= bar)):
+            return None
+        return self._corrections[nearest]
+
+
+class Rules:
+    """Frozen, so that another thread can replace them whole. Protection holds at every source."""
+
+    def __init__(self, corrections: Iterable[Correction], space: Space) -> None:
+        changing, protecting = defaultdict(list), defaultdict(list)
+        for each in corrections:
+            if each.meant == each.heard:
+                protecting[each.heard].append(each)
+            else:
+                changing[each.source, each.heard].append(each)
+        self._rules = {
+            (source, label): Rule(own + protecting[label], space)
+            for (source, label), own in changing.items()
+        }
+
+    def of(self, source: str, label: str) -> Rule | None:
+        return self._rules.get((source, label))
+
+
+def realness(space: Space, label: str, prints: Floats) -> float | None:
+    """The likeness to the label's reference alerts, if it has any."""
+    references = space.references(label)
+    return None if references is None else float((references @ prints.T).max(axis=0).mean())

@@ -1,0 +1,81 @@
+"""Keeping a running detector in step with what other processes do to its history."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from streamsed.detection.corrections.rules import Rule, Rules
+from streamsed.detection.corrections.space import space_of
+from streamsed.history import minutes
+from streamsed.history.marks import corrections
+from streamsed.history.models import note_base, taught_path
+from streamsed.history.store import History
+from streamsed.sinks.cutting import Excerpt
+from streamsed.sinks.sink import Setup
+from streamsed.sinks.trouble import Trouble
+from streamsed.system.text import printable
+
+POLL_S = 0.25
+
+
+class Follower:
+    """Takes up new marks, hands over last minutes, and asks for a reload when a model is taught."""
+
+    def __init__(
+        self, history: History, setup: Setup, last_minute: Callable[[str], Excerpt | None]
+    ) -> None:
+        self.trouble = Trouble("reading the history")
+        self._history, self._last_minute = history, last_minute
+        self._read: tuple[int, str] | None = None
+        self.setup = setup
+        self._taught = self._taught_at()
+        self._read_marks()
+        with suppress(OSError):  # a full disk must not keep a sensor from starting
+            self._note_base()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def rule_of(self, source: str, label: str) -> Rule | None:
+        """None also while the marks are being taken over to another network."""
+        rule = self._rules.of(printable(source), label)
+        return rule if rule and rule.space.network == space_of(self.setup.model).network else None
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        self._history.close()
+
+    def _run(self) -> None:
+        noted = None
+        while not self._closing.wait(POLL_S):
+            try:
+                self._read_marks()
+                if self.setup is not noted:  # once, or two runs would keep changing it
+                    self._note_base()
+                    noted = self.setup
+                if self.setup.live:
+                    self._serve()
+                self.trouble.clear()
+            except Exception as error:  # the corrections in force stay so
+                self.trouble.note(error)
+
+    def _read_marks(self) -> None:
+        model = self.setup.model
+        if (state := (self._history.fact("marks"), space_of(model).network)) != self._read:
+            self._rules = Rules(corrections(self._history, model), space_of(model))
+            self._read = state
+
+    def _note_base(self) -> None:
+        note_base(self._history, self.setup.config.model, live=self.setup.live)
+
+    def _serve(self) -> None:
+        minutes.hand_over(self._history, self._last_minute)
+        minutes.forget(self._history.folder)
+        if (taught := self._taught_at()) != self._taught and self.setup.reload:
+            self._taught = taught
+            self.setup.reload.set()
+
+    def _taught_at(self) -> int | None:
+        path = taught_path(self._history.folder, self.setup.config.model)
+        return path.stat().st_mtime_ns if path.exists() else None

@@ -1,0 +1,84 @@
+"""A source's last minute, which a live run hands over on request, and naming a sound in it."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from streamsed.audio.samples import to_int16
+from streamsed.events import to_utc
+from streamsed.history.audio import encoded, read_audio, write_private
+from streamsed.history.entries import RIGHT, Entry
+from streamsed.history.keeper import Keeper, Record
+from streamsed.history.marks import checked_label
+from streamsed.history.store import History
+from streamsed.sinks.cutting import MAX_EVENT_S, Excerpt, excerpt
+from streamsed.system.errors import StreamsedError
+
+MINUTE_S, WAIT_S, KEPT_S = 60, 5, 900
+
+
+class Minute(NamedTuple):
+    minute: int  # when it was asked for, in milliseconds since 1970
+    seconds: float
+
+
+def minute_path(folder: Path, minute: int) -> Path:
+    return folder / "minutes" / f"{minute}.flac"
+
+
+def fetch(history: History, source: str) -> Minute:
+    minute, deadline = round(time.time() * 1000), time.monotonic() + WAIT_S
+    history.set_fact("minute", json.dumps([minute, source]))
+    while not (path := minute_path(history.folder, minute)).exists():
+        if time.monotonic() > deadline:
+            raise StreamsedError(f"no running `live` has audio from {source!r}")
+        time.sleep(0.05)
+    samples, sample_rate = read_audio(path)
+    return Minute(minute, len(samples) / sample_rate)
+
+
+def hand_over(history: History, last_minute: Callable[[str], Excerpt | None]) -> None:
+    """Answers `fetch`, if it waits for one of this run's sources."""
+    minute, source = json.loads(history.fact("minute") or '[0, ""]')
+    path = minute_path(history.folder, int(minute))
+    is_wanted = abs(time.time() - minute / 1000) < WAIT_S and not path.exists()
+    if is_wanted and (heard := last_minute(source)):
+        write_private(path, encoded(heard.samples, heard.sample_rate))
+
+
+def forget(folder: Path, *, older_than_s: float = KEPT_S) -> None:
+    """A minute holds whatever was said in the room, so it is not kept for long."""
+    for path in folder.glob("minutes/*"):
+        with suppress(FileNotFoundError):  # another run got there first
+            if abs(time.time() - path.stat().st_mtime) >= older_than_s:
+                path.unlink()
+
+
+def keep_missed(history: History, minute: int, span_s: tuple[float, float], name: str) -> Entry:
+    """Keeps that stretch of the minute as an event that is marked right."""
+    label, path = checked_label(history, name), minute_path(history.folder, minute)
+    latest, source = json.loads(history.fact("minute") or '[0, ""]')
+    if latest != minute or not path.exists():
+        raise StreamsedError("that minute is no longer kept; fetch it again")
+    samples, sample_rate = read_audio(path)
+    (onset_s, offset_s), seconds = span_s, len(samples) / sample_rate
+    sound = excerpt([to_int16(samples)], sample_rate, onset_s, offset_s)
+    if sound is None or onset_s < 0 or offset_s - onset_s > MAX_EVENT_S + 0.1:
+        raise StreamsedError(f"choose up to {MAX_EVENT_S:g} s within the {seconds:.0f} s")
+    at, key = minute / 1000 - seconds + onset_s, os.urandom(8).hex()
+    message = {"source": source, "run": None, "key": key, "label": label, "state": "off"} | {
+        "time": 0,
+        "utc": to_utc(datetime.fromtimestamp(at, UTC)),
+        "duration": round(sound.offset_s - sound.onset_s, 3),
+        "score": None,
+    }
+    # The next event that a detector keeps makes up for the room that this takes.
+    Keeper(history, max_bytes=math.inf).keep(Record(message, at, heard=None, sound=sound))
+    history.query("UPDATE events SET verdict = ? WHERE key = ?", RIGHT, key)
+    return history.entry(key)

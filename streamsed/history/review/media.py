@@ -1,0 +1,48 @@
+"""A clip as a browser plays and draws it."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from streamsed.audio.samples import Samples
+from streamsed.features.frontend import FrontEnd
+from streamsed.features.settings import FeatureSettings
+from streamsed.history.audio import read_audio
+
+PICTURE = FeatureSettings(mel_bands=96)
+RANGE_DB, MAX_COLUMNS = 60, 1000
+PLAYED_PEAK, MAX_GAIN = 0.5, 100
+
+
+def playable(path: Path) -> io.BytesIO:
+    """A WAV file at one loudness, since most of what a sensor hears is too faint for a phone."""
+    samples, sample_rate = _loudest_channel(path)
+    gain = min(MAX_GAIN, PLAYED_PEAK / np.abs(samples).max(initial=1e-9))
+    content = io.BytesIO()
+    soundfile.write(content, samples * gain, sample_rate, "PCM_16", format="WAV")
+    content.seek(0)
+    return content
+
+
+def spectrogram(path: Path) -> tuple[NDArray[np.uint8], float]:
+    """(bands, columns) with the highest band first, and the clip's seconds."""
+    samples, sample_rate = _loudest_channel(path)
+    audio = soxr.resample(samples, sample_rate, PICTURE.sample_rate)
+    audio = np.pad(audio, ((0, PICTURE.hop_length), (0, 0)))
+    decibels = FrontEnd(PICTURE, channels=1).process(audio) * (10 / np.log(10))
+    columns = np.arange(0, len(decibels), 1 + len(decibels) // MAX_COLUMNS)
+    decibels = np.maximum.reduceat(decibels, columns)
+    floor = max(decibels.max() - RANGE_DB, float(np.quantile(decibels, 0.1)))
+    shares = (decibels - floor) / max(decibels.max() - floor, RANGE_DB / 2)
+    return (255 * shares.clip(0, 1)).astype(np.uint8).T[::-1], len(samples) / sample_rate
+
+
+def _loudest_channel(path: Path) -> tuple[Samples, int]:
+    """A mean of the channels could cancel the sound."""
+    samples, sample_rate = read_audio(path)
+    channel = samples[:, [samples.var(axis=0).argmax()]]
+    return channel - channel.mean(), sample_rate

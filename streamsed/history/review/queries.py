@@ -1,0 +1,158 @@
+"""What the pages show, as plain values."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from pydantic import Field
+
+from streamsed.events import Message
+from streamsed.history import presence
+from streamsed.history.entries import Entry
+from streamsed.history.review.groups import grouped
+from streamsed.history.store import History
+from streamsed.system.settings import Settings
+
+PAGE_EVENTS, LATEST_EVENTS, TIMELINE_BINS = 300, 8, 96
+_NEWEST_FIRST = "ORDER BY at DESC, time DESC, id DESC"
+_VERDICTS = {
+    "unmarked": "verdict IS NULL",
+    "right": "verdict = 'right'",
+    "wrong": "verdict = 'wrong'",
+    "renamed": "verdict NOT IN ('right', 'wrong')",
+    "silenced": "silenced_by IS NOT NULL",
+}
+
+
+class Selection(Settings):
+    """`by` lists the keys of corrections, and `before` is the last key of the page before."""
+
+    since: float = Field(ge=0)
+    until: float = Field(ge=0)
+    label: str | None = None
+    source: str | None = None
+    verdict: Literal["unmarked", "right", "wrong", "renamed", "silenced"] | None = None
+    by: str | None = None
+    before: str | None = None
+
+    def filters(self) -> tuple[str, list[str]]:
+        """A condition in SQL, apart from the time, and its values."""
+        terms, values = [_VERDICTS.get(self.verdict or "", "true")], []
+        for name, value in (("label", self.label), ("source", self.source)):
+            if value is not None:
+                terms.append(f"{name} = ?")
+                values.append(value)
+        if self.by is not None:
+            keys = self.by.split(",")
+            among = f"IN ({', '.join('?' * len(keys))})"
+            terms.append(f"(silenced_by {among} OR renamed_by {among})")
+            values += keys * 2
+        return " AND ".join(terms), values
+
+
+def shown(entry: Entry) -> Message:
+    listed = entry.listed()
+    span_s = listed.pop("clip") and entry.span_s
+    return listed | {
+        "at": entry.at,
+        "is_open": entry.is_open,
+        "meant": entry.meant,
+        "span_s": span_s,
+    }
+
+
+def now(history: History) -> Message:
+    latest = history.entries(f"NOT is_open {_NEWEST_FIRST} LIMIT {LATEST_EVENTS}")
+    return {"sources": presence.statuses(history), "latest": [shown(each) for each in latest]}
+
+
+def page(history: History, selection: Selection) -> Message:
+    """The newest events of the selection, in groups."""
+    where, values = selection.filters()
+    span = [selection.since, selection.until]
+    if selection.before:
+        where += " AND (at, time, id) < (SELECT at, time, id FROM events WHERE key = ?)"
+        values.append(selection.before)
+    found = history.entries(
+        f"at >= ? AND at < ? AND {where} {_NEWEST_FIRST} LIMIT {PAGE_EVENTS + 1}", *span, *values
+    )
+    return {
+        "groups": [[shown(each) for each in group] for group in grouped(found[:PAGE_EVENTS])],
+        "next": found[-2].key if len(found) > PAGE_EVENTS else None,
+    }
+
+
+def timeline(history: History, selection: Selection) -> Message:
+    """Counts through the span, its outages, and the nearest moments outside it with an event."""
+    (where, values), since, until = selection.filters(), selection.since, selection.until
+    outages = presence.outages(history, since, until)
+    outages = [each for each in outages if selection.source in (None, each["source"])]
+    bars: dict[str, list[Message]] = {each["source"]: [] for each in outages}
+    for row in history.query(
+        "SELECT source, CAST((at - ?) / ? AS INTEGER) AS bin, count(*) AS events, "
+        f"count(silenced_by) AS silenced FROM events WHERE at >= ? AND at < ? AND {where} "
+        "GROUP BY source, bin",
+        *(since, (until - since) / TIMELINE_BINS, since, until, *values),
+    ):
+        bars.setdefault(row["source"], []).append(dict(row))
+    nearest = "SELECT (SELECT max(at) FROM events WHERE at < ?), min(at) FROM events WHERE at >= ?"
+    ((earlier, later),) = history.query(nearest, since, until)
+    lanes = [{"source": source, "bars": bars[source]} for source in sorted(bars)]
+    around = {"earlier": earlier, "later": later}
+    return {"lanes": lanes, "outages": outages, "bins": TIMELINE_BINS} | around
+
+
+def label_counts(history: History, edges: Sequence[float]) -> list[Message]:
+    """Each label's announced events between the edges, and how its marks of all time fell."""
+    days: dict[str, list[int]] = defaultdict(lambda: [0] * (len(edges) - 1))
+    for day, span in enumerate(pairwise(edges)):
+        for label, events in history.query(
+            "SELECT label, count(*) - count(silenced_by) FROM events INDEXED BY by_time "
+            "WHERE at >= ? AND at < ? GROUP BY label",
+            *span,
+        ):
+            days[label][day] = events
+    marks = {
+        label: {"right": right, "marked": marked}
+        for label, right, marked in history.query(
+            "SELECT label, sum(verdict = 'right'), count(*) FROM events "
+            "WHERE verdict IS NOT NULL AND heard IS NOT NULL GROUP BY label"
+        )
+    }
+    return [
+        {"label": label, "days": days[label]} | marks.get(label, {"right": 0, "marked": 0})
+        for label in sorted(days, key=lambda label: (-sum(days[label]), label))
+    ]
+
+
+def corrections(history: History) -> list[Message]:
+    """The marks in groups, with how many events each group has silenced or renamed."""
+    effects: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for column in ("silenced_by", "renamed_by"):
+        for key, events, latest in history.query(
+            f"SELECT {column}, count(*), max(at) FROM events WHERE {column} IS NOT NULL GROUP BY 1"
+        ):
+            effects[key].append((events, latest))
+    listed = []
+    for group in grouped(each for each in reversed(history.marked()) if each.heard):
+        own = [effect for each in group for effect in effects[each.key]]
+        listed.append(
+            {
+                "events": [shown(each) for each in group],
+                "changed": sum(events for events, _ in own),
+                "latest": max((latest for _, latest in own), default=None),
+            }
+        )
+    return listed
+
+
+def lessons(history: History) -> list[Message]:
+    """What training would have to learn from, by label."""
+    marked = [each for each in history.marked() if each.clip]
+    examples = [each.meant for each in marked if each.meant]
+    against = [each.heard for each in marked if each.heard and each.heard != each.meant]
+    return [
+        {"label": label, "examples": examples.count(label), "false_alerts": against.count(label)}
+        for label in sorted({*examples, *against})
+    ]

@@ -1,0 +1,92 @@
+// Making elements. Text only ever becomes text nodes, so no label or name can be markup.
+
+const SVG = "http://www.w3.org/2000/svg";
+const ICONS = {
+  now: "M3 12h4l3-8 4 16 3-8h4",
+  review: "M4 5h7v6H4zM13 5h7v6h-7zM4 13h7v6H4zM14 16.5l2 2 4-5",
+  labels: "M5 20v-8M12 20V4M19 20v-5",
+  teach: "M2 9l10-5 10 5-10 5zM6 11.5V17c3 3 9 3 12 0v-5.5",
+  right: "M5 12.5l4.5 4.5L19 7",
+  wrong: "M6 6l12 12M18 6L6 18",
+  rename: "M4 20l1-5L16 4l4 4L9 19zM14 6l4 4",
+  play: "M8 5l11 7-11 7z",
+  stop: "M7 7h10v10H7z",
+  earlier: "M15 5l-7 7 7 7",
+  later: "M9 5l7 7-7 7",
+  alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
+  muted: "M4 9h4l5-4v14l-5-4H4zM17 9.5l5 5M22 9.5l-5 5",
+};
+
+/** h("p.quiet", {onclick}, "text", child, ...); false, null and undefined are left out. */
+export function h(spec, ...rest) {
+  const [tag, ...classes] = spec.split(".");
+  const isSvg = tag.startsWith("svg:");
+  const element = isSvg ? document.createElementNS(SVG, tag.slice(4)) : document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  for (const [name, value] of Object.entries(rest[0]?.constructor === Object ? rest.shift() : {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  return fill(element, rest);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((each) => each || each === 0));
+  return element;
+}
+
+export const icon = (name) =>
+  h("svg:svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" },
+    h("svg:path", { d: ICONS[name] }));
+
+export const chip = (kind, text) => h(`span.chip.${kind}`, text);
+
+export const heading = (title, text, ...more) =>
+  h("div.heading", h("div", h("h1", title), h("p.quiet", text)), more);
+
+export const empty = (name, title, text, ...more) =>
+  h(`section.empty.${name}`, h("span.halo", icon(name)), h("h2", title), h("p", text), more);
+
+export const select = (name, options, value, onchange) =>
+  h("select", { name, "aria-label": name, onchange: (event) => onchange(event.target.value) },
+    options.map(([key, text]) => h("option", { value: key, selected: key === value }, text)));
+
+/** Seen from above: 0° is up, and angles grow anticlockwise. */
+export function compass(azimuths, size = "small") {
+  return h(`svg:svg.compass.${size}`, { viewBox: "-50 -50 100 100", "aria-hidden": "true" },
+    h("svg:circle.rim", { r: 46 }),
+    size === "large" && [h("svg:circle.ring", { r: 25 }),
+      h("svg:path.ring", { d: "M0-46V46M-46 0H46" }), h("svg:text", { y: -33 }, "0°")],
+    azimuths.map((azimuth) =>
+      h("svg:path.beam", { d: "M0 0L-16-43A46 46 0 0 1 16-43z", transform: `rotate(${-azimuth})` })),
+    h("svg:circle.hub", { r: 4 }));
+}
+
+let toastTimer;
+
+/** A notice with `warnings` stays until it is closed. */
+export function toast(text, { action, onaction, warnings = [] } = {}) {
+  const box = document.querySelector("#toast");
+  const close = () => (box.hidden = true);
+  fill(box,
+    h("div", h("p", text), warnings.map((each) => h("p.warning", icon("alert"), each))),
+    action && h("button", { onclick: () => (close(), onaction()) }, action),
+    h("button", { onclick: close, "aria-label": "Close" }, icon("wrong")));
+  box.hidden = false;
+  clearTimeout(toastTimer);
+  if (!warnings.length) toastTimer = setTimeout(close, 7000);
+}
+
+/** The label that the user types, or null. */
+export function askLabel(known) {
+  const dialog = document.querySelector("#naming");
+  const { label, cancel } = dialog.querySelector("form").elements;
+  fill(dialog.querySelector("datalist"), known.map((value) => h("option", { value })));
+  label.value = dialog.returnValue = "";
+  cancel.onclick = () => dialog.close();
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue === "named" ? label.value : null);
+  });
+}

@@ -1,0 +1,77 @@
+"""Running `streamsed train` on a history, beside the page and the detector."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+
+from streamsed.events import Message
+from streamsed.history.models import base_of, taught_path
+from streamsed.history.store import History
+from streamsed.system.errors import StreamsedError
+
+NICENESS = 15
+
+
+class Training:
+    """One at a time, in a process of its own, which yields the processor to detection.
+
+    A running `live` notices the model file that it writes.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._child: subprocess.Popen[str] | None = None
+        self._state: Message = {"progress": None, "error": None, "result": None}
+
+    def start(self, history: History) -> None:
+        base = base_of(history)
+        words = ["train", history.folder, "--out", taught_path(history.folder, base), "--json"]
+        with self._lock:
+            if self._state["progress"] is not None:
+                raise StreamsedError("training is already under way")
+            self._child = child = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    "streamsed",
+                    *map(str, words),
+                    *([f"--model={base}"] if base else []),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=os.environ | {"STREAMSED_PROGRESS": "1"},
+                encoding="utf-8",
+                errors="replace",
+                umask=0o077,
+            )
+            self._state = {"progress": 0, "error": None, "result": None}
+        os.setpriority(os.PRIO_PROCESS, child.pid, max(NICENESS, os.nice(0)))
+        threading.Thread(target=self._follow, args=(child,), daemon=True).start()
+
+    def state(self, history: History) -> Message:
+        path = taught_path(history.folder, base_of(history))
+        return self._state | {"taught": path.stat().st_mtime if path.exists() else None}
+
+    def forget(self, history: History) -> None:
+        taught_path(history.folder, base_of(history)).unlink(missing_ok=True)
+        self._state = self._state | {"error": None, "result": None}
+
+    def close(self) -> None:
+        if self._child:
+            self._child.terminate()
+
+    def _follow(self, child: "subprocess.Popen[str]") -> None:
+        result, error = None, "training was cut short, perhaps for lack of memory"
+        with child:
+            for line in child.stdout or ():
+                if line.startswith("progress "):
+                    self._state = self._state | {"progress": float(line.split()[1])}
+                elif line.startswith("error: "):
+                    error = line.removeprefix("error: ").strip()
+                elif line.startswith("{"):
+                    result = json.loads(line)["labels"]
+        has_failed = child.returncode != 0
+        self._state = {"progress": None, "error": error if has_failed else None, "result": result}

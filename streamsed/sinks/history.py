@@ -1,0 +1,133 @@
+"""Keeping each event in a history, whose corrections then apply to the streams."""
+
+import time
+from collections.abc import Iterator
+
+from streamsed.audio.samples import Floats
+from streamsed.detection.corrections.prints import Trail
+from streamsed.detection.corrections.rules import Rule
+from streamsed.detection.corrections.space import Space, space_of, unit
+from streamsed.events import Event, Message
+from streamsed.history import minutes
+from streamsed.history.follower import Follower
+from streamsed.history.keeper import Keeper, Record, moment_of
+from streamsed.history.presence import Presence
+from streamsed.history.store import History
+from streamsed.sinks.background import MAX_WAITING_UPDATES, Background
+from streamsed.sinks.cutting import MAX_EVENT_S, PRE_ROLL_S, Cutter, Excerpt
+from streamsed.sinks.sink import Heard, Setup, Sink, Update
+from streamsed.system.text import printable
+
+MAX_WAITING_AUDIO_BYTES = 200_000_000  # past this, events are kept without theirs
+
+
+def open_sink(setup: Setup) -> Sink:
+    return HistorySink(setup)
+
+
+class HistorySink(Sink):
+    name = "history"
+    wants_audio = corrects = True
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.config.history is not None
+        self._live, self._history = setup.live, History(setup.config.history, create=True)
+        self._keeper = Keeper(self._history, max_bytes=setup.config.history_max_mb * 1e6)
+        self._presence = Presence(self._history)
+        self._recorders: dict[str, _Recorder] = {}
+        self._sent_bytes = self._written_bytes = 0
+        self._slow = Background(self._write, name=self.name, capacity=MAX_WAITING_UPDATES)
+        self._follower = Follower(History(self._history.folder), setup, self._last_minute)
+        self.reload(setup)
+
+    def rule_of(self, source: str, label: str) -> Rule | None:
+        return self._follower.rule_of(source, label)
+
+    def send(self, update: Update) -> None:
+        source = printable(update.source)
+        if update.heard:
+            if source not in self._recorders:
+                self._recorders[source] = _Recorder(self._space, live=self._live)
+            for record in self._recorders[source].take(update, update.heard):
+                self._keep(record)
+        elif status := update.status:
+            if status["state"] == "stopped":
+                self._recorders.pop(source, None)
+            if self._live:
+                self._slow.send(status)
+
+    def reload(self, setup: Setup) -> None:
+        self._space, self._follower.setup = space_of(setup.model), setup
+        self._recorders.clear()  # the channels may change
+
+    def is_failing(self, source: str) -> bool:
+        return bool(self._slow.trouble or self._follower.trouble)
+
+    def close(self) -> None:
+        self._slow.close()
+        self._follower.close()
+        self._history.close()
+        if self._live:
+            minutes.forget(self._history.folder, older_than_s=0)
+
+    def _keep(self, record: Record) -> None:
+        if not self._live:
+            self._keeper.keep(record)
+            return
+        if record.sound and self._sent_bytes - self._written_bytes > MAX_WAITING_AUDIO_BYTES:
+            self._slow.trouble.note("it can't keep up, so some audio is left out")
+            record = record._replace(sound=None)
+        self._sent_bytes += record.sound.samples.nbytes if record.sound else 0
+        self._slow.send((record, self._sent_bytes))
+
+    def _write(self, item: tuple[Record, int] | Message) -> None:
+        if isinstance(item, dict):
+            self._keeper.close_leftovers(item)
+            self._presence.keep(item)
+        else:
+            record, self._written_bytes = item
+            self._keeper.keep(record)
+
+    def _last_minute(self, source: str) -> Excerpt | None:
+        recorder = self._recorders.get(source)
+        return recorder.cutter.all_held() if recorder else None
+
+
+class _Recorder:
+    """Joins one stream's events to their audio and their embedding."""
+
+    def __init__(self, space: Space, *, live: bool) -> None:
+        self.space, self._began = space, time.time()
+        self.cutter = Cutter(keep_s=minutes.MINUTE_S) if live else Cutter()
+        self._trail = Trail(MAX_EVENT_S + PRE_ROLL_S)
+        self._open: dict[str, Record] = {}
+
+    def take(self, update: Update, heard: Heard) -> Iterator[Record]:
+        self._trail.add(heard)
+        changed: dict[str, Record] = {}
+        events = []
+        # Silenced ones first: an event can go from silenced to announced, but never back.
+        for event, message in (*update.silenced, *zip(update.events, update.messages, strict=True)):
+            known = self._open.get(event.key)
+            if known is None or event.state == "off":
+                events.append(event)
+            at = known.at if known else moment_of(message) if message["utc"] else self._began
+            heard_as, by = message.get("heard", event.label), message.get("corrected_by")
+            silenced_by, renamed_by = (by, None) if heard_as == event.label else (None, by)
+            record = Record(message, at, heard_as, silenced_by, renamed_by)
+            self._open[event.key] = changed[event.key] = record
+        for on, sound in self.cutter.take(heard, events):
+            changed[on.key] = self._open[on.key]._replace(
+                sound=sound, network=self.space.network, embedding=self._embedding(on, sound, heard)
+            )
+        for key, record in changed.items():
+            if record.message["state"] == "off":
+                del self._open[key]
+            yield record
+
+    def _embedding(self, on: Event, sound: Excerpt, heard: Heard) -> Floats | None:
+        label = self._open[on.key].heard or on.label
+        column = [each.label for each in heard.classes].index(label)
+        until_s = max(on.decided, on.time + sound.offset_s - sound.onset_s)
+        steps = self._trail.telling(self.space, label, column, on.time, until_s)
+        return unit(self.space.prints(label, steps).mean(axis=0)) if len(steps) else None
