@@ -118,8 +118,11 @@ class Config(DetectionOptions):
         return Model.load(in_force(self.history, self.model))
 
     def labels_by_source(self, info: ModelInfo) -> dict[str | None, list[str]]:
-        """Raises if one of the options does not suit the model."""
-        return {s.name: [each.label for each in s.classes(info).values()] for s in self.source}
+        """Those that get a sensor. Raises if one of the options does not suit the model."""
+        return {
+            source.name: [each.label for each in source.classes(info).values() if each.has_sensor]
+            for source in self.source
+        }
 
     @classmethod
     def load(cls, path: Path | None, overrides: Mapping[str, Any]) -> Self:

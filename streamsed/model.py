@@ -63,6 +63,13 @@ class ModelInfo(Settings):
             raise ValueError("two classes have the same label")
         return self
 
+    @model_validator(mode="after")
+    def _suits_the_patterns(self) -> Self:
+        suits = (self.features.sample_rate, self.frames_per_step) == (16_000, 2)
+        if self.alarm_patterns and not (suits and "smoke_alarm" in self.labels):
+            raise ValueError("alarm_patterns needs a smoke_alarm, 16000 Hz and two frames a step")
+        return self
+
     @model_serializer(mode="wrap")
     def _in_the_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leaves out format 2's keys if none is used, so that older releases read the file."""

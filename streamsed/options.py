@@ -1,19 +1,24 @@
 """A user's choices about detection, and how they change a model's own settings."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from streamsed.audio.limits import MAX_CHANNELS
 from streamsed.direction.microphones import MAX_SPACING_M, Microphones, parse_array
 from streamsed.direction.zones import parse_zone
-from streamsed.labels import EVERY_LABEL, find_label
+from streamsed.labels import EVERY_LABEL, LOUD, find_labels, offered, spelled
 from streamsed.model import MAX_HOLD_S, ClassInfo, ModelInfo
 from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
 
 MAX_FOLLOW_HZ = 25
+DEFAULT_LOUD_DB = 20
+
+logger = logging.getLogger(__name__)
 
 
 def _one_for_all(value: Any) -> Any:
@@ -30,6 +35,11 @@ class DetectionOptions(Settings):
     labels: tuple[str, ...] | None = Field(None, min_length=1)
     threshold: ByLabel[Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
     hold: ByLabel[Annotated[float, Field(ge=0, le=MAX_HOLD_S)]] = Field(default_factory=dict)
+    min_duration: ByLabel[Annotated[float, Field(ge=0, le=MAX_HOLD_S)]] = Field(
+        default_factory=dict
+    )
+    sensitivity: Literal["low", "normal", "high"] = "normal"
+    loud_db: float | None = Field(None, ge=3, le=100)
     channels: tuple[Annotated[int, Field(ge=1, le=MAX_CHANNELS)], ...] | None = Field(
         None, min_length=1
     )
@@ -89,24 +99,61 @@ class DetectionOptions(Settings):
         return found
 
     def classes(self, info: ModelInfo) -> dict[int, ClassInfo]:
-        """The chosen classes with their settings, by their column in the model's scores."""
-        labels = info.labels
-        chosen = [find_label(word, labels) for word in self.labels or labels]
-        thresholds, holds = _by_column(self.threshold, labels), _by_column(self.hold, labels)
-        classes = {}
-        for column in sorted(set(chosen)):
-            own = info.classes[column]
-            threshold = thresholds.get(column, own.threshold)
-            classes[column] = own.model_copy(
+        """The chosen classes with their settings, by their place in `labels.offered`.
+
+        For a class of the network, that is its column.
+        """
+        every = offered(info)
+        if self.sensitivity != "normal" and not any(each.thresholds for each in every):
+            _warn_of_one_sensitivity()
+        if every[-1] is LOUD and LOUD.label in map(spelled, self.threshold):
+            raise StreamsedError("loud has no --threshold; give --loud-db")
+        thresholds, holds, durations = (
+            _by_place(values, every) for values in (self.threshold, self.hold, self.min_duration)
+        )
+        usual = [place for place, each in enumerate(every) if each.is_default]
+        asked, classes = self._asked_for(every), {}
+        for place in sorted(asked.union(() if self.labels else usual)):
+            own = every[place]
+            measured = (
+                None if self.sensitivity == "normal" else own.thresholds.get(self.sensitivity)
+            )
+            threshold = measured or own.threshold
+            if own is not LOUD:  # --loud-db is its threshold
+                threshold = thresholds.get(place, threshold)
+            classes[place] = own.model_copy(
                 update={
                     "threshold": threshold,
                     "off_threshold": own.off_threshold * min(1, threshold / own.threshold),
-                    "hold_s": holds.get(column, own.hold_s),
+                    "hold_s": holds.get(place, own.hold_s),
+                    "min_duration_s": durations.get(place, own.min_duration_s),
+                    "has_sensor": own.has_sensor or place in asked,
                 }
+            )
+        if not classes:
+            raise StreamsedError(
+                "this model reports no label by default; choose some with --labels"
             )
         return classes
 
+    def _asked_for(self, every: Sequence[ClassInfo]) -> set[int]:
+        asked = {place for word in self.labels or () for place in find_labels(word, every)}
+        if self.loud_db is not None:
+            if every[-1] is not LOUD:
+                raise StreamsedError("--loud-db can't be used: the model has a `loud` of its own")
+            asked.add(len(every) - 1)
+        return asked
 
-def _by_column(values: Mapping[str, T], labels: Sequence[str]) -> dict[int, T]:
-    every = dict.fromkeys(range(len(labels)), values[EVERY_LABEL]) if EVERY_LABEL in values else {}
-    return every | {find_label(w, labels): value for w, value in values.items() if w != EVERY_LABEL}
+
+def _by_place(values: Mapping[str, T], every: Sequence[ClassInfo]) -> dict[int, T]:
+    """A label's value goes over its group's, and that over the one for all."""
+    meant = [(find_labels(w, every), value) for w, value in values.items() if w != EVERY_LABEL]
+    meant.sort(key=lambda pair: -len(pair[0]))
+    if EVERY_LABEL in values:
+        meant.insert(0, (list(range(len(every))), values[EVERY_LABEL]))
+    return {place: value for places, value in meant for place in places}
+
+
+@cache
+def _warn_of_one_sensitivity() -> None:
+    logger.warning("this model has one set of thresholds, so --sensitivity changes nothing")

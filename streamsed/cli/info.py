@@ -1,11 +1,14 @@
 """`streamsed info`."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Annotated
 
 from typer import Argument, Option
 
-from streamsed.model import Model
+from streamsed.labels import LOUD, groups_of, offered
+from streamsed.model import ClassInfo, Model
 from streamsed.system.text import printable
 
 
@@ -16,8 +19,9 @@ def info(
     """Show a model's labels, features and delays."""
     loaded = Model.load(model)
     about, features = loaded.info, loaded.info.features
+    classes = tuple(each for each in offered(about) if each is not LOUD)
     if json:
-        print(about.model_dump_json())
+        print(about.model_copy(update={"classes": classes}).model_dump_json())
         return
     waits_ms = [1000 * max(about.step_s, each.min_duration_s) for each in about.classes]
     needs = "two channels" if features.needs_stereo else "any number of channels"
@@ -31,9 +35,33 @@ def info(
         f"delay     an on waits for {min(waits_ms):.0f} to {max(waits_ms):.0f} ms of high scores;"
     )
     print("          an off waits for the hold")
-    width = max(5, *(len(printable(label)) for label in about.labels))
-    print(f"\n{'label':<{width}}  threshold  off below  least (s)  hold (s)")
-    for each in about.classes:
-        numbers = f"{each.threshold:9.2f}  {min(each.off_threshold, each.threshold):9.2f}"
+    if about.alarm_patterns:
+        print("          an alarm waits for its pattern, some seconds")
+    if LOUD in offered(about):
+        print(f"loud      only when asked for: {LOUD.note}")
+    _print_labels(classes)
+    if groups := groups_of(classes):
+        print("\ngroups, for --labels")
+    for name, places in groups.items():
+        labels = ", ".join(printable(classes[place].label) for place in places)
+        print(
+            fill(labels, 100, initial_indent=f"{printable(name):<12} ", subsequent_indent=" " * 13)
+        )
+
+
+def _print_labels(classes: Sequence[ClassInfo]) -> None:
+    width = max(5, *(len(printable(each.label)) for each in classes))
+    has_sets = any(each.thresholds for each in classes)
+    sets = "   low  high" if has_sets else ""
+    print(f"\n{'label':<{width}}  threshold{sets}  off below  least (s)  hold (s)")
+    for each in classes:
+        numbers = f"{each.threshold:9.2f}"
+        if has_sets:
+            numbers += f"{each.thresholds.get('low', each.threshold):6.2f}"
+            numbers += f"{each.thresholds.get('high', each.threshold):6.2f}"
+        numbers += f"  {min(each.off_threshold, each.threshold):9.2f}"
         numbers += f"  {each.min_duration_s:9.2f}  {each.hold_s:8.2f}"
-        print(f"{printable(each.label):<{width}}  {numbers}  {printable(each.note)}".rstrip())
+        notes = filter(
+            None, ["" if each.is_default else "only when asked for", printable(each.note)]
+        )
+        print(f"{printable(each.label):<{width}}  {numbers}  {'; '.join(notes)}".rstrip())

@@ -46,9 +46,16 @@ def _option(kind: Any, metavar: str, help: str) -> Any:
 # By config key, but for `no_publish`.
 SHARED = {
     "model": ModelFile,
-    "labels": _option(list[str], "A,B", "Report only these labels."),
+    "labels": _option(list[str], "A,B", "Report only these labels or groups."),
     "threshold": Threshold,
     "hold": Hold,
+    "min_duration": _option(
+        list[str], "[LABEL=]S", "Seconds that a sound must last to be reported. May be repeated."
+    ),
+    "sensitivity": _option(
+        str, "low|normal|high", "The set of thresholds: about 0.5, 2 or 10 false alerts an hour."
+    ),
+    "loud_db": _option(float, "DB", "Report `loud` this far above the usual level. Default: 20"),
     "channels": Channels,
     "track": _option(int, "N", "Which audio track, from 1. Default: the one a player takes"),
     "spacing": _option(float, "METRES", "Between the two microphones; gives azimuths."),

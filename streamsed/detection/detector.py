@@ -11,13 +11,15 @@ from streamsed.audio.limits import Sanitizer, check_format
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats, Samples
 from streamsed.detection.reporter import Reporter
+from streamsed.detection.scoring import LabelScores
 from streamsed.direction.finder import DirectionFinder
 from streamsed.direction.microphones import Microphones
 from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES, FrontEnd
+from streamsed.labels import offered
 from streamsed.model import Answer, Model, Request
-from streamsed.options import DetectionOptions
+from streamsed.options import DEFAULT_LOUD_DB, DetectionOptions
 from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
@@ -75,7 +77,7 @@ class Detector:
         chosen = options.classes(info)
         self.classes = tuple(chosen.values())
         self.labels = tuple(each.label for each in self.classes)
-        self._columns = slice(None) if len(chosen) == len(info.classes) else list(chosen)
+        self._label_scores = LabelScores(info, chosen, loud_db=options.loud_db or DEFAULT_LOUD_DB)
 
         self._sanitizer = Sanitizer(name)
         self._resampler = Resampler(
@@ -93,7 +95,7 @@ class Detector:
             self.classes,
             info,
             finder=self._finder,
-            zones=zones_by_label(options.ignore, info.labels),
+            zones=zones_by_label(options.ignore, [each.label for each in offered(info)]),
             follow_hz=options.follow,
             ids=ids,
         )
@@ -157,10 +159,11 @@ class Detector:
         """The half after it. Between the two, many detectors can share a call of the network."""
         if not answer.scores.shape[1]:
             return []
-        scores, self._state = answer.scores[0][:, self._columns], answer.state
+        self._state = answer.state
+        scores, spans = self._label_scores.process(answer.scores[0], self._analysis)
         self._scores.append(scores)
         self._embeddings.append(answer.embedding[0])
-        return self._reporter.process(scores, self._mean_squares, until_s=self.time)
+        return self._reporter.process(scores, self._analysis.mean_square, spans, until_s=self.time)
 
     def skip(self, samples: int) -> list[Event]:
         """Advances time over lost audio. Unless that is brief, it ends the open events."""
@@ -189,6 +192,7 @@ class Detector:
         """Forgets everything, open events too, and goes back to time 0."""
         self.position = 0
         self._reporter.reset()
+        self._label_scores.reset()
         self._start_afresh()
         self._forget_last_call()
 
@@ -228,8 +232,8 @@ class Detector:
         piece, self._held = self._held[:length], self._held[length:]
         if self._finder is not None:
             piece = self._finder.process(piece)
-        features, _, self._mean_squares = self._front_end.analyse(piece)
-        return Request(features[None], self._state)
+        self._analysis = self._front_end.analyse(piece)
+        return Request(self._analysis.features[None], self._state)
 
     def _score(self, request: Request) -> list[Event]:
         events = self.finish(self.model.run(*request))
@@ -246,6 +250,7 @@ class Detector:
     def _start_afresh(self) -> None:
         self._resampler.reset()
         self._front_end.reset()
+        self._label_scores.restart()
         if self._finder is not None:
             self._finder.reset()
         self._reporter.restart(self.time)

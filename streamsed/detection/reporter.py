@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from streamsed.audio.samples import Floats
-from streamsed.detection.tracker import Change, Tracker
+from streamsed.detection.tracker import Change, Spans, Tracker
 from streamsed.direction.bearing import NOWHERE, Bearing, Whereabouts
 from streamsed.direction.finder import DirectionFinder
 from streamsed.direction.zones import Zone
@@ -68,10 +68,12 @@ class Reporter:
             if each.on
         ]
 
-    def process(self, scores: Floats, mean_squares: Floats, *, until_s: float) -> list[Event]:
+    def process(
+        self, scores: Floats, mean_squares: Floats, spans: Spans, *, until_s: float
+    ) -> list[Event]:
         """Each step's scores and each frame's level -> events, none later than `until_s`."""
         first = self._tracker.steps
-        changes = self._tracker.process(scores)
+        changes = self._tracker.process(scores, spans)
         levels = self._levels
         del levels[:-LEVEL_STEPS]
         levels += map(max, mean_squares.reshape(-1, self._frames_per_step).tolist())
@@ -134,6 +136,8 @@ class Reporter:
                 each.peak_mean_square = each.peak_score = 0
             elif not each.on:
                 since_s = each.bearing.outside_since_s if each.bearing else 0
+                # An alarm that is announced seconds after its onset may be between two pulses.
+                is_late = step - each.not_before > LEVEL_STEPS and not since_s
                 each.on = Event(
                     id=next(self._ids),
                     label=self._labels[column],
@@ -141,7 +145,7 @@ class Reporter:
                     time=self._seconds(max(each.not_before, since_s / self._step_s), until_s),
                     decided=self._seconds(step, until_s),
                     score=round(each.score, 4),
-                    level_dbfs=to_dbfs(mean_square),
+                    level_dbfs=to_dbfs(each.peak_mean_square if is_late else mean_square),
                     **each.whereabouts(latest=bool(since_s)),
                 )
                 events.append(each.on)

@@ -1,7 +1,7 @@
 """Turns each class's scores into the starts and ends of events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -27,12 +27,22 @@ class Change(NamedTuple):
     score: float  # at `on` the current score, at `off` the peak
 
 
+class Span(NamedTuple):
+    """From when to when a sound has been heard, in steps. Its score says so only later."""
+
+    onset: float
+    end: float
+
+
+Spans = Mapping[int, Sequence[Span | None]]  # for some columns, one for each step
+
+
 @dataclass
 class _Run:
     """The steps since a score reached the lower threshold."""
 
     start: int
-    end: int
+    end: float
     peak: float = 0.0
     sure_steps: int = 0
     onset: float | None = None  # set once the event is on
@@ -40,7 +50,10 @@ class _Run:
 
 class Tracker:
     """An event starts once its score has spent `min_duration_s` at or above `threshold` without
-    falling below `off_threshold`, and ends once it has stayed below that for over `hold_s`."""
+    falling below `off_threshold`, and ends once it has stayed below that for over `hold_s`.
+
+    Where a step has a `Span`, that gives the event's times and its duration so far.
+    """
 
     _runs: dict[int, _Run]
 
@@ -55,12 +68,14 @@ class Tracker:
         self._rise_steps = round(MAX_RISE_S / step_s)
         self.reset()
 
-    def process(self, scores: Floats) -> list[Change]:
+    def process(self, scores: Floats, spans: Spans | None = None) -> list[Change]:
         """(steps, classes) -> the changes, in the order of their decision."""
         raised = (scores >= self.off_thresholds).nonzero()[1].tolist()
         changes = []
         for column in self._runs.keys() | raised:
-            changes += self._follow(column, scores[:, column].tolist())
+            changes += self._follow(
+                column, scores[:, column].tolist(), spans.get(column) if spans else None
+            )
         self.steps += len(scores)
         changes.sort(key=_DECISION_ORDER)
         return changes
@@ -75,7 +90,9 @@ class Tracker:
         self._runs = {}
         self._last_offsets: dict[int, float] = {}
 
-    def _follow(self, column: int, scores: list[float]) -> list[Change]:
+    def _follow(
+        self, column: int, scores: list[float], spans: Sequence[Span | None] | None
+    ) -> list[Change]:
         changes = []
         low, high = float(self.off_thresholds[column]), self._thresholds[column]
         run = self._runs.pop(column, None)
@@ -83,7 +100,13 @@ class Tracker:
             if score >= low:
                 run = run or _Run(start=end - 1, end=end)
                 run.end, run.peak = end, max(run.peak, score)
-                if run.onset is None and score >= high:
+                if spans and (span := spans[end - 1 - self.steps]):
+                    run.end = span.end
+                    if run.onset is None and span.end - span.onset >= self._least_steps[column]:
+                        ended = self._last_offsets.get(column, 0)  # by a hold under its pauses
+                        run.onset = span.onset if span.onset >= ended else max(ended, span.end - 1)
+                        changes.append(Change(column, True, run.onset, end, end, score))
+                elif run.onset is None and score >= high:
                     if not run.sure_steps:
                         run.start = max(run.start, end - 1 - self._rise_steps)
                     run.sure_steps += 1

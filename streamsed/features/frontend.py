@@ -18,6 +18,7 @@ class Analysis(NamedTuple):
     features: Floats  # (frames, size)
     spectra: Spectra
     mean_square: Floats  # (frames,), over all channels
+    power: Floats  # (frames, bins), the mean of the channels'
 
 
 class FrontEnd:
@@ -69,7 +70,7 @@ class FrontEnd:
             for stage, (part, size) in zip(self._stages, self._parts, strict=True)
         ]
         features = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
-        return Analysis(features, spectra, mean_power @ self._parseval)
+        return Analysis(features, spectra, mean_power @ self._parseval, mean_power)
 
     def reset(self) -> None:
         self._framer.reset()

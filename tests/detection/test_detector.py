@@ -78,7 +78,7 @@ def test_channels_are_used_in_the_order_given(toy):
 
 @given(cuts=st.lists(st.integers(0, 200_000), max_size=12))
 def test_any_split_gives_the_same_events_and_scores_also_after_reset(bundled, cuts):
-    audio = stereo(placed(smoke_alarm(1.5, rate=22_050), at=1, seconds=3.01, rate=22_050), 60)
+    audio = stereo(placed(smoke_alarm(2.5, rate=22_050), at=0.3, seconds=3.01, rate=22_050), 60)
     detector = Detector(bundled, sample_rate=22_050, channels=2, spacing=0.04)
 
     def run(blocks):

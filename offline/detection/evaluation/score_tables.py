@@ -40,7 +40,8 @@ class ScoreTables:
         self._labels = _ScoreTable(self._first).labels
         classes = [{"label": label} for label in self._labels]
         info = ModelInfo.checked({"features": FeatureSettings(), "classes": classes})
-        self.classes = tuple((options or DetectionOptions()).classes(info).values())
+        chosen = (options or DetectionOptions()).classes(info)
+        self.classes = tuple(each for place, each in chosen.items() if place < len(classes))
 
     def run(self, recording: Recording, columns: Sequence[int]) -> Output:
         table = _ScoreTable(self._paths[recording.name])

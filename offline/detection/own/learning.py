@@ -100,7 +100,10 @@ def learn(
     ]
     count_held_out(results, takes, heads, folds, base.info.step_s)
     classes = (*(() if only_new else base.info.classes), *(result.info for result in results))
-    info = base.info.model_copy(update={"features": embedder.features, "classes": classes})
+    patterns = base.info.alarm_patterns and not only_new  # a smoke_alarm of one's own is left alone
+    info = base.info.model_copy(
+        update={"features": embedder.features, "classes": classes, "alarm_patterns": patterns}
+    )
     graft(base, heads, bank, info, out)
     # They serve only to go on after an interruption, and can be hundreds of megabytes.
     cached.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import time
 
+from streamsed.labels import offered
 from streamsed.sinks.mqtt.broker import Broker
 from streamsed.sinks.mqtt.node import Node
 from streamsed.sinks.sink import Setup, Sink, Update
@@ -32,7 +33,7 @@ class MqttSink(Sink):
 
     def reload(self, setup: Setup) -> None:
         self._labels = setup.config.labels_by_source(setup.model.info)
-        self._unshown = {each.label for each in setup.model.info.classes if not each.has_sensor}
+        self._unshown = {each.label for each in offered(setup.model.info) if not each.has_sensor}
         for name, node in self._nodes.items():
             node.set_labels(self._labels_of(name) or node.labels)
 

@@ -65,6 +65,6 @@ def heard(model, audio, labels):
 
 def scores(model, audio):
     channels = 1 if audio.ndim == 1 else audio.shape[1]
-    detector = Detector(model, sample_rate=RATE, channels=channels)
+    detector = Detector(model, sample_rate=RATE, channels=channels, labels="*")
     detector.process(audio)
-    return detector.scores
+    return detector.scores[:, : len(detector.model.info.classes)]

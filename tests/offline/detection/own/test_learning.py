@@ -33,7 +33,7 @@ LABELS = ["kettle", "whoop"]
 STREAM = """
 import sys, numpy as np
 from streamsed import Detector
-detector, rows = Detector(sys.argv[1], sample_rate=16000, channels=1), []
+detector, rows = Detector(sys.argv[1], sample_rate=16000, channels=1, labels=sys.argv[3:]), []
 for block in np.array_split(np.load(sys.argv[2]), 37):
     detector.process(block)
     rows.append(detector.scores)
@@ -78,7 +78,7 @@ def test_another_appliances_beep_is_not_the_kettle(home, rng, hz):
 
 def test_the_bundled_labels_keep_their_scores_exactly(home, bundled, rng):
     audio = room(rng, 4, (1, beep(rng, 3100)), (2, thud(rng)))
-    assert home[1].info.classes[:-2] == bundled.info.classes
+    assert home[1].info.classes[:-2] == bundled.info.classes and home[1].info.alarm_patterns
     np.testing.assert_array_equal(scores(home[1], audio)[:, :-2], scores(bundled, audio))
 
 
@@ -87,8 +87,10 @@ def test_streamed_scores_in_a_new_process_equal_trainings(home, bundled, rng, tm
     embedding, extras = Embedder(bundled).process(audio[:, None])
     trained = expit(home[3].logits(Bank.of(bundled).whiten(embedding)[None], extras[None], -1)[0])
     np.save(tmp_path / "a.npy", audio)
-    subprocess.run([sys.executable, "-c", STREAM, home[1].path, tmp_path / "a.npy"], check=True)
-    np.testing.assert_allclose(np.load(tmp_path / "a.npy")[:, -2:], trained, atol=1e-4)
+    subprocess.run(
+        [sys.executable, "-c", STREAM, home[1].path, tmp_path / "a.npy", *LABELS], check=True
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "a.npy"), trained, atol=1e-4)
 
 
 def test_the_table_says_which_label_is_short_of_examples(home):

@@ -1,0 +1,136 @@
+"""Finds a pulsing or steady smoke alarm by its tone, its cadence and the network's view.
+
+The cleaner the tone and the stricter the cadence, the less the network has to agree: under music
+its scores are low.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.detection.alarms.cadences import (
+    LEAST_PERIOD_OF_A_HORN,
+    PERIOD,
+    Pulses,
+    persistent,
+    three_pulses,
+)
+from streamsed.detection.alarms.opinion import SURE, Opinion, View
+from streamsed.detection.alarms.tones import Outline, Timbre, Tone
+from streamsed.detection.alarms.window import PIEZO_PITCHES, TICKS, Heard, Peak, Window, ratio
+
+PITCH_REACH = 14  # how far a rough piezo's strongest line moves
+_LATE_IN_A_GAP = np.arange(-9, -2)  # frames from the next onset
+
+
+class Sounder(NamedTuple):
+    """An alarm's tone and its level, when it was last heard, and its peak if it is a piezo."""
+
+    tone: Tone
+    level: float
+    heard: Heard
+    peak: Peak | None
+    is_clean: bool
+
+
+def find_piezo(window: Window, opinion: Opinion) -> Sounder | None:
+    """About 3 kHz: three pulses, or a fast or unbroken tone that goes on."""
+    peak = _returning(window.high, reach=PITCH_REACH)
+    if not peak or peak.pitch not in PIEZO_PITCHES:
+        return None
+    tone = Tone.piezo(window, peak.pitch)
+    levels = tone.levels(window)
+    if pulses := three_pulses(levels):
+        view = opinion.during(pulses)
+        if view.is_sure or _are_alike(pulses):
+            timbre = Timbre(window, tone, pulses.frames)
+            if _leads(timbre, view, clean_db=-25):
+                return _sounder(window, tone, pulses, peak, timbre.is_clean)
+    if pulses := persistent(levels):
+        view = opinion.during(pulses)
+        if view.is_sure or _keeps_time(pulses, view):
+            timbre = Timbre(window, tone, pulses.frames)
+            if _leads(timbre, view, clean_db=-15) and not _may_be_an_insect(pulses, timbre, view):
+                return _sounder(window, tone, pulses, peak, timbre.is_clean)
+    return None
+
+
+def find_low(window: Window, opinion: Opinion) -> Sounder | None:
+    """Three pulses of the bedroom alarm's square wave.
+
+    520 Hz is a note of most tunes, so they must be as flat as no instrument's.
+    """
+    if not _returning(window.low, reach=1) or not (tone := Tone.square_wave(window)):
+        return None
+    if not (pulses := three_pulses(tone.levels(window))):
+        return None
+    if not (opinion.during(pulses).is_sure or (pulses.are_flat and _are_alike(pulses))):
+        return None
+    timbre = Timbre(window, tone, pulses.frames)
+    if timbre.share > ratio(-12) and timbre.stands_alone(
+        np.add.outer(pulses.starts[1:], _LATE_IN_A_GAP)
+    ):
+        return _sounder(window, tone, pulses)
+    return None
+
+
+def find_horn(window: Window, opinion: Opinion) -> Sounder | None:
+    """Three pulses of any buzz that the network is sure of."""
+    if not opinion.is_sure or (outline := Outline.of(window)).is_a_beep:
+        return None
+    tone, least_period = Tone.horn(), PERIOD.start if outline.is_narrow else LEAST_PERIOD_OF_A_HORN
+    pulses = three_pulses(tone.levels(window), least_period=least_period)
+    return _sounder(window, tone, pulses) if pulses and opinion.during(pulses).is_sure else None
+
+
+def _are_alike(pulses: Pulses) -> bool:
+    return min(pulses.rises_db) > 9 and pulses.unlikeness_db < 0.7
+
+
+def _keeps_time(pulses: Pulses, view: View) -> bool:
+    """A kettle swells, and wind chimes keep no time. An alarm clock is the network's to tell."""
+    is_a_clock = view.clock > SURE and view.smoke < 0.15
+    most_db = 1.5 if view.smoke > 0.05 else 1
+    return not is_a_clock and pulses.rises_db[0] > 9 and pulses.irregularity_db < most_db
+
+
+def _leads(timbre: Timbre, view: View, *, clean_db: float) -> bool:
+    """A faint line must be clean, and none may be the harmonic of another sound."""
+    least_db = -25 if view.is_sure else clean_db if timbre.is_clean else -6
+    return timbre.share > ratio(least_db) and not timbre.is_overtone
+
+
+def _may_be_an_insect(pulses: Pulses, timbre: Timbre, view: View) -> bool:
+    """The more the network hears an animal, the more exact the tone must be."""
+    if view.is_sure or view.smoke > 3 * view.animal + 0.1:
+        return False
+    if view.animal < 0.7:
+        return not timbre.is_clean and timbre.drift_db > 0.15
+    return timbre.drift_db > 0.15 or pulses.irregularity_db > 0.7
+
+
+def _sounder(
+    window: Window, tone: Tone, pulses: Pulses, peak: Peak | None = None, is_clean: bool = False
+) -> Sounder:
+    heard = Heard(window.first + pulses.starts[0], window.first + pulses.ends[-1])
+    return Sounder(tone, pulses.level, heard, peak, is_clean)
+
+
+def _returning(peaks: deque[Peak | None], *, reach: int) -> Peak | None:
+    """The latest tone, if it has filled half of the time for over two seconds."""
+    latest = peaks[-1] or peaks[-2]
+    if not latest or peaks.count(None) > TICKS - 7:
+        return None
+    least_power = latest.power * ratio(-15)
+    alike = [
+        (peak, at)
+        for at, peak in enumerate(peaks)
+        if at >= TICKS - 16
+        and peak
+        and abs(peak.pitch - latest.pitch) <= reach
+        and peak.power > least_power
+    ]
+    if len(alike) < 7 or alike[0][1] > TICKS - 11:
+        return None
+    return sorted(alike)[len(alike) // 2][0]

@@ -1,0 +1,50 @@
+"""`loud`: any sound well above the usual level of the place."""
+
+import math
+from collections import deque
+from statistics import median
+
+from streamsed.audio.samples import Floats
+from streamsed.events import to_dbfs
+from streamsed.features.settings import HOP_S
+
+USUAL_OVER_S = 300
+MOST_RISE_DB_S = 0.1
+QUIETEST_DBFS = -80  # a room is never quieter, though a gated or muted microphone is
+SMOOTHING_S = 0.1
+DB_PER_SCORE = 40
+_SECOND = round(1 / HOP_S)
+
+
+class Loudness:
+    """Scores 0.5 at `margin_db` above the usual level, which is the median of the last minutes.
+
+    That level rises only slowly, so that a long noise soon after the start is not taken for it.
+    The first second sets it, and scores 0.
+    """
+
+    def __init__(self, *, margin_db: float, frames_per_step: int) -> None:
+        self._margin_db, self._frames_per_step = margin_db, frames_per_step
+        self._seconds_dbfs: deque[float] = deque(maxlen=USUAL_OVER_S)
+        self._usual_dbfs = math.inf
+        self._second: list[float] = []
+        self._latest: deque[float] = deque(maxlen=round(SMOOTHING_S / HOP_S))
+
+    def process(self, mean_squares: Floats) -> list[float]:
+        """Each frame's level -> each step's score."""
+        scores = []
+        for count, mean_square in enumerate(mean_squares.tolist(), 1):
+            self._latest.append(mean_square)
+            self._second.append(mean_square)
+            if len(self._second) == _SECOND:
+                self._end_second()
+            if count % self._frames_per_step == 0:
+                level_dbfs = to_dbfs(sum(self._latest) / len(self._latest))
+                excess_db = level_dbfs - self._usual_dbfs - self._margin_db
+                scores.append(min(1, max(0, 0.5 + excess_db / DB_PER_SCORE)))
+        return scores
+
+    def _end_second(self) -> None:
+        self._seconds_dbfs.append(max(QUIETEST_DBFS, to_dbfs(sum(self._second) / _SECOND)))
+        self._usual_dbfs = min(median(self._seconds_dbfs), self._usual_dbfs + MOST_RISE_DB_S)
+        self._second = []

@@ -1,0 +1,57 @@
+"""From the network's scores to those of the reported labels, some of which it has no column for."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamsed.audio.samples import Floats
+from streamsed.detection.alarms.patterns import AlarmPatterns
+from streamsed.detection.loudness import Loudness
+from streamsed.detection.tracker import Span, Spans
+from streamsed.features.frontend import Analysis
+from streamsed.labels import ALARMS, LOUD
+from streamsed.model import ClassInfo, ModelInfo
+
+# Without its pattern, the network's score for a smoke alarm stays well under the threshold.
+UNCONFIRMED = 0.25
+
+
+class LabelScores:
+    """Follows one stream. `chosen` has the reported classes by their place in `labels.offered`."""
+
+    def __init__(self, info: ModelInfo, chosen: Mapping[int, ClassInfo], *, loud_db: float) -> None:
+        self._info, self._loud_db = info, loud_db
+        is_own = np.array([place < len(info.classes) for place in chosen])
+        self._places, self._gains = np.array(list(chosen)) * is_own, is_own.astype(np.float32)
+        self._alarms: dict[int, int] = {}  # by column, the place in `ALARMS`
+        self._loud_column = None
+        for column, each in enumerate(chosen.values()):
+            if not is_own[column] and each.label == LOUD.label:
+                self._loud_column = column
+            elif not is_own[column] or (info.alarm_patterns and each.label == "smoke_alarm"):
+                self._alarms[column] = list(ALARMS).index(each.label)
+                self._gains[column] *= UNCONFIRMED
+        self.reset()
+
+    def process(self, scores: Floats, analysis: Analysis) -> tuple[Floats, Spans]:
+        """(steps, the network's labels) -> (steps, chosen labels), and the alarms' true times."""
+        chosen = scores.take(self._places, axis=1)
+        chosen *= self._gains
+        if self._loud_column is not None:
+            chosen[:, self._loud_column] = self._loudness.process(analysis.mean_square)
+        spans: dict[int, list[Span | None]] = {}
+        if self._patterns and (rows := self._patterns.process(analysis.power, scores)):
+            for column, alarm in self._alarms.items():
+                if any(own := [row[alarm] for row in rows]):
+                    chosen[[span is not None for span in own], column] = 1
+                    spans[column] = own
+        return chosen, spans
+
+    def restart(self) -> None:
+        """After lost audio, a cadence is unknown. The place's usual level still holds."""
+        self._patterns = AlarmPatterns(self._info.labels) if self._alarms else None
+
+    def reset(self) -> None:
+        frames = self._info.frames_per_step
+        self._loudness = Loudness(margin_db=self._loud_db, frames_per_step=frames)
+        self.restart()

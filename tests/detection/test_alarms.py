@@ -1,0 +1,145 @@
+"""Alarms by their pattern, through the bundled model."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from offline.data.scenes.acoustics import filtered, room_response
+from streamsed import Detector
+from tests import sounders
+from tests.signals import RATE, noise, split
+from tests.sounders import FOUR, THREE, gate, times, tone
+
+ALARMS = ["smoke_alarm", "co_alarm", "low_battery"]
+AT_S = 2.07
+
+
+def scene(wave, *, noise_db=-50, room=None, after_s=3):
+    wave = np.pad(wave / wave[abs(wave) > 0.01].std(), (round(AT_S * RATE), after_s * RATE))
+    audio = wave[:, None].astype(np.float32)
+    if room is not None:
+        audio = filtered(audio, [room_response(np.random.default_rng(room), 1, RATE)])
+    return 0.03 * (audio[:, 0] + noise(len(wave) / RATE, level=10 ** (noise_db / 20)))
+
+
+def pulses(hz, rhythm_s, seconds):
+    return np.sin(2 * np.pi * hz * times(seconds)) * gate(rhythm_s, seconds)
+
+
+def heard(model, audio, **options):
+    """(label, onset, offset, when it was announced) of each alarm."""
+    detector = Detector(model, sample_rate=RATE, channels=1, labels=ALARMS, **options)
+    events = detector.process(audio) + detector.flush()
+    decided = {e.id: e.decided for e in events if e.state == "on"}
+    return [(e.label, e.onset, e.time, decided[e.id]) for e in events if e.state == "off"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", sounders.SMOKE_ALARMS)
+def test_each_pattern_is_announced_within_4_s_in_a_room_under_equal_noise(bundled, kind, seed):
+    wave = sounders.SMOKE_ALARMS[kind](np.random.default_rng(seed))
+    [(label, onset, offset, decided)] = heard(bundled, scene(wave, noise_db=0, room=seed))
+    assert label == "smoke_alarm" and decided - AT_S < 4
+    assert onset == pytest.approx(AT_S, abs=0.2)
+    assert offset == pytest.approx(AT_S + (abs(wave) > 0.01).nonzero()[0][-1] / RATE, abs=0.5)
+
+
+@pytest.mark.parametrize("pace", [0.9, 1, 1.1])
+@pytest.mark.parametrize("hz", [520, 2900, 3500])
+def test_one_cycle_of_three_pulses_counts_and_two_pulses_do_not(bundled, hz, pace):
+    def cycle(count):
+        wave = tone(np.random.default_rng(0), hz, count, slope=1, odd=True)
+        return scene(wave * gate([0.5 * pace] * 2 * count + [0, 9], count))
+
+    [(_, onset, offset, _)] = heard(bundled, cycle(3))
+    assert (onset, offset) == pytest.approx((AT_S, AT_S + 2.5 * pace), abs=0.08)
+    assert heard(bundled, cycle(2)) == []
+
+
+def test_an_alarm_with_which_a_recording_begins_and_ends_is_heard(bundled):
+    assert [each[:3] for each in heard(bundled, 0.1 * pulses(3200, THREE, 2.5))] == [
+        ("smoke_alarm", 0, pytest.approx(2.5, abs=0.2))
+    ]
+
+
+@pytest.mark.parametrize("pace", [0.9, 1.1])
+def test_a_co_alarm_is_one_event_of_its_own_within_7_s(bundled, pace):
+    audio = scene(pulses(3200, np.array(FOUR) * pace, 14), noise_db=-10, room=1, after_s=9)
+    [(label, onset, offset, decided)] = heard(bundled, audio)
+    assert label == "co_alarm" and decided - AT_S < 7
+    assert (onset, offset) == pytest.approx((AT_S, AT_S + 12.1 * pace), abs=0.15)
+
+
+def chirps_at(*times_s, length_s=0.04):
+    wave = np.zeros((max(times_s) + 1) * RATE)
+    for at_s in times_s:
+        wave[at_s * RATE :][:RATE] = pulses(3300, [length_s, 1], 1)
+    return scene(wave, noise_db=-30, room=2)
+
+
+def test_a_low_battery_is_one_event_from_its_first_chirp_to_its_last(bundled):
+    [(label, onset, offset, decided)] = heard(bundled, chirps_at(0, 22, 42, 63))
+    assert label == "low_battery" and decided == pytest.approx(AT_S + 43.3, abs=0.3)
+    assert (onset, offset) == pytest.approx((AT_S, AT_S + 63.05), abs=0.1)
+
+
+LOOK_ALIKES = {
+    "microwave": lambda: scene(pulses(2000, [0.5, 0.5] * 4 + [0, 9], 5)),
+    "five quick beeps": lambda: scene(pulses(3100, [0.3, 0.3] * 5 + [0, 9], 5), room=3),
+    "three short beeps": lambda: scene(pulses(3100, [0.2, 0.8] * 3 + [0, 9], 5), room=3),
+    "one long beep": lambda: scene(pulses(3100, [2.5, 9], 3)),
+    "four beeps, once": lambda: scene(pulses(3100, FOUR, 2), after_s=9),
+    "a long beep each 5 s": lambda: scene(pulses(3100, [0.7, 5], 13)),
+    "a reversing lorry": lambda: scene(
+        (pulses(1050, [0.5, 0.5], 5) + 0.3 * pulses(3150, [0.5, 0.5], 5)), room=3
+    ),
+    "a two-tone siren": lambda: scene(
+        tone(np.random.default_rng(0), 690 - 170 * gate([0.5, 0.5], 8), 8, slope=1, odd=True)
+    ),
+    "a cricket": lambda: scene(
+        pulses(3100, [0.2, 0.25], 12) * np.sin(np.pi * 40 * times(12)) ** 2, noise_db=-30
+    ),
+    "uneven chirps": lambda: chirps_at(0, 20, 50),
+    "chirps each 7 s": lambda: chirps_at(*range(0, 45, 7)),
+    "a beep each 20 s": lambda: chirps_at(0, 20, 40, length_s=0.4),
+}
+
+
+@pytest.mark.parametrize("sound", LOOK_ALIKES)
+def test_a_look_alike_is_no_alarm(bundled, sound):
+    assert heard(bundled, LOOK_ALIKES[sound]()) == []
+
+
+def test_a_least_duration_counts_from_the_onset_and_over_the_pauses(bundled):
+    assert heard(bundled, scene(pulses(3200, THREE, 3)), min_duration=5) == []
+    [(_, onset, _, decided)] = heard(bundled, scene(pulses(3200, THREE, 11)), min_duration=5)
+    assert onset == pytest.approx(AT_S, abs=0.05) and 5 < decided - AT_S < 5.5
+
+
+def test_a_hold_under_the_pause_gives_an_event_for_each_cycle(bundled):
+    onsets = [each[1] - AT_S for each in heard(bundled, scene(pulses(3200, THREE, 11)), hold=1)]
+    assert onsets == pytest.approx([0, 4, 8], abs=0.2)
+
+
+@settings(max_examples=4)
+@given(st.lists(st.integers(0, 10**6), min_size=5, max_size=40))
+def test_any_split_gives_the_same_alarms_and_scores(bundled, cuts):
+    audio = scene(np.concatenate([pulses(3200, THREE, 6), pulses(3000, FOUR, 7)]), after_s=1)
+
+    def run(blocks):
+        detector = Detector(bundled, sample_rate=RATE, channels=1, labels=[*ALARMS, "loud"])
+        results = [(detector.process(block), detector.scores) for block in blocks]
+        events = [event for events, _ in results for event in events] + detector.flush()
+        return [(e.label, e.time, e.decided) for e in events], np.vstack([s for _, s in results])
+
+    (events, scores), (expected, expected_scores) = run(split(audio, cuts)), run([audio])
+    assert events == expected and {"smoke_alarm", "co_alarm"} <= {each[0] for each in events}
+    np.testing.assert_allclose(scores, expected_scores, atol=0.003)
+
+
+def test_pulses_on_both_sides_of_lost_audio_are_no_cadence(bundled):
+    detector = Detector(bundled, sample_rate=RATE, channels=1, labels=ALARMS)
+    two = 0.1 * pulses(3200, [0.5, 0.5], 2)
+    assert detector.process(two) + detector.skip(RATE) + detector.process(two) == []
+    assert [event.time for event in detector.process(two)] == [3]
