@@ -1,0 +1,47 @@
+"""Generated alarms and look-alikes in simulated rooms, and real clips cut to the same length."""
+
+import numpy as np
+
+from offline.data.scenes.acoustics import filtered, noise_floor, room_response
+from tests.signals import RATE
+
+LEAD_S, TAIL_S, CLIP_S = 2, 1, 10
+
+
+def in_a_room(rng, wave, masker=None):
+    """`wave` from LEAD_S on. While it sounds, it is as loud as `masker` is on average."""
+    wave = np.pad(wave, (LEAD_S * RATE, TAIL_S * RATE)).astype(np.float32)[:, None]
+    heard = filtered(wave, [room_response(rng, 1, RATE)])[:, 0]
+    heard /= heard[abs(wave[:, 0]) > 0.1].std()
+    if masker is None:
+        other = noise(rng, len(heard)) * 10 ** rng.uniform(-2.5, -1)
+    else:
+        other = masker(rng, len(heard))
+    return ((heard + other) * 10 ** rng.uniform(-2.5, -1.2)).astype(np.float32)
+
+
+def noise(rng, length):
+    return noise_floor(rng, (length, 1), RATE)[:, 0]
+
+
+def stretches_of(sounds):
+    """A masker that joins recordings at unit level, each from a place of its own."""
+
+    def masker(rng, length):
+        parts = []
+        while sum(map(len, parts)) < length:
+            audio = sounds[rng.integers(len(sounds))].audio[:, 0]
+            start = rng.integers(max(1, len(audio) - length))
+            part = audio[start : start + length].astype(np.float32)
+            parts.append(part / (part.std() + 1e-9))
+        return np.concatenate(parts)[:length]
+
+    return masker
+
+
+def clips_of(sounds):
+    """Pieces of at most CLIP_S, each between silences."""
+    for sound in sounds:
+        for start in range(0, max(1, len(sound.audio) - RATE), CLIP_S * RATE):
+            piece = sound.audio[start : start + CLIP_S * RATE, 0].astype(np.float32)
+            yield np.pad(piece, (RATE // 2, TAIL_S * RATE))
