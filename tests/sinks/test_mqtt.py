@@ -179,6 +179,15 @@ def test_sensors_are_unavailable_while_detection_is_stuck(toy, broker, monkeypat
         seen.shows(low="unavailable")
 
 
+def test_an_event_that_is_over_before_the_first_connection_is_still_sent(toy, broker):
+    with home(broker.start()) as seen, sensor(toy, broker.url) as (_, tell):
+        broker.freeze()
+        tell("low", "on")
+        tell("low", "off")
+        broker.thaw()
+        until(lambda: [each["state"] for each in seen.events] == ["on", "off"])
+
+
 def test_a_label_that_the_model_lacks_gets_a_sensor(toy, broker):
     with home(broker.start()) as seen, sensor(toy, broker.url) as (_, tell):
         tell()

@@ -12,14 +12,12 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 ACK_S = 5.0
-POLL_MS = 500
 
 
 class Link:
     """Never reconnects: paho would then send again what was not acknowledged, however old.
 
-    It is driven from here, since paho's own loop fails on descriptors above 1023. Its owner
-    keeps two threads from calling it at once, but for `wait`.
+    Its owner keeps two threads from calling it at once.
     """
 
     def __init__(self, client: Client, *, on_retained: Callable[[str], None]) -> None:
@@ -32,13 +30,17 @@ class Link:
             raise ConnectionError("the connection was lost")
         # Or the kernel would go on trying to deliver what is left when the socket is closed.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self._socket = sock
+        self._socket, self.descriptor = sock, sock.fileno()
         client.on_connect, client.on_message = self._on_connect, self._on_message
         client.on_publish = self._on_publish
 
     @property
     def is_settled(self) -> bool:
         return not self._unacknowledged
+
+    @property
+    def wants_to_write(self) -> bool:
+        return self._client.want_write()
 
     def subscribe(self, filters: list[str]) -> None:
         self._client.subscribe([(each, 0) for each in filters])
@@ -53,15 +55,12 @@ class Link:
         number = self._client.publish(topic, payload, 1, retain).mid
         self._unacknowledged[number] = time.monotonic(), then
 
-    def wait(self) -> None:
-        if (number := self._socket.fileno()) >= 0 and not self._has_decrypted():
-            poller = select.poll()
-            poller.register(number, select.POLLIN | select.POLLOUT * self._client.want_write())
-            poller.poll(POLL_MS)
-
     def turn(self) -> None:
         """Reads and writes what it can, and raises if the connection is lost."""
-        if self._client.loop_read() or self._client.loop_write() or self._client.loop_misc():
+        error = self._client.loop_read()
+        while not error and self._has_more():
+            error = self._client.loop_read()
+        if error or self._client.loop_write() or self._client.loop_misc():
             raise ConnectionError(self._refusal or "the connection was lost")
         oldest = next(iter(self._unacknowledged.values()), None)
         if oldest and time.monotonic() - oldest[0] > ACK_S:
@@ -74,8 +73,13 @@ class Link:
             self._client.disconnect()
         self._socket.close()
 
-    def _has_decrypted(self) -> bool:
-        return isinstance(self._socket, ssl.SSLSocket) and self._socket.pending() > 0
+    def _has_more(self) -> bool:
+        """paho reads one packet at a time, and the system knows nothing of those decrypted."""
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True
+        poller = select.poll()
+        poller.register(self.descriptor, select.POLLIN)
+        return bool(poller.poll(0))
 
     def _on_connect(self, client: Client, _: Any, flags: Any, reason: ReasonCode, __: Any) -> None:
         self.is_accepted = not reason.is_failure

@@ -9,12 +9,10 @@ from functools import partial
 from streamsed.events import Message, to_json, topic_of
 from streamsed.sinks.mqtt.broker import Broker, claim_node
 from streamsed.sinks.mqtt.home_assistant import OFFLINE, ONLINE, Device
-from streamsed.sinks.mqtt.link import Link
-from streamsed.sinks.trouble import Trouble
+from streamsed.sinks.mqtt.link import ACK_S, Link
 from streamsed.system.text import printable
 
 LEVEL_EVERY_S = 5  # Home Assistant stores every change
-RETRY_S = 1.0
 STALE_S = 10.0  # without a status for this long, detection is stuck
 
 
@@ -27,20 +25,23 @@ class Node:
 
     _device: Device
 
-    def __init__(self, broker: Broker, name: str, labels: Sequence[str], trouble: Trouble) -> None:
-        self.is_failing, self.has_tried = False, threading.Event()
-        self._broker, self._name, self.labels, self._trouble = broker, name, labels, trouble
-        self._lock, self._closing = threading.RLock(), threading.Event()
+    def __init__(self, broker: Broker, name: str, labels: Sequence[str]) -> None:
+        self.has_tried = threading.Event()
+        self._broker, self._name, self.labels = broker, name, labels
+        self._lock, self._is_closing = threading.RLock(), False
         self._link: Link | None = None
-        self._claim = ExitStack()
+        self._claim, self._node = ExitStack(), ""
         self._open: dict[int, Message] = {}
         self._latest: dict[str, Message] = {}  # by label
         self._known_ons: set[int] = set()
         self._owed_offs: dict[int, Message] = {}
+        self._early: list[tuple[float, Message, Message]] = []  # ended before the first try had
         self._retained: dict[str, str] = {}
         self._listening_until = self._level_at_s = 0.0
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None
 
     def set_labels(self, labels: Sequence[str]) -> None:
         with self._lock:
@@ -64,20 +65,48 @@ class Node:
 
     def begin_to_close(self) -> None:
         with self._lock:
-            self._closing.set()
+            self._is_closing = True
             if self._link:
                 self._say_goodbye(self._link)
 
-    def wait_until_closed(self, deadline: float) -> None:
-        self._thread.join(max(0, deadline - time.monotonic()))
+    def close(self) -> None:
         self._claim.close()
+
+    def connect(self) -> Link:
+        self._node = self._node or self._claim.enter_context(claim_node(self._name))
+        self._device = self._broker.device(self._node, self._name)
+        client = self._broker.connect(self._node, will_topic=self._device.availability_topic)
+        return Link(client, on_retained=self._on_retained)
+
+    def turn(self, link: Link) -> bool:
+        """Does what is due, and says whether the node has closed. Raises if `link` is lost."""
+        with self._lock:
+            link.turn()
+            if link.is_accepted and not self._link:
+                self._begin(link)
+            if self._link:
+                self._show(link, ())
+            return self._has_said_goodbye
+
+    def drop(self, link: Link | None) -> None:
+        with self._lock:
+            if link:
+                link.close(politely=self._has_said_goodbye)
+            self._link, self._early = None, []
+            self.has_tried.set()
+
+    @property
+    def _has_said_goodbye(self) -> bool:
+        return self._is_closing and self._link is not None and self._link.is_settled
 
     def _take_event(self, event: Message) -> None:
         self._latest[event["label"]] = event
         if event["state"] == "on":
             self._open[event["id"]] = event
         else:
-            self._open.pop(event["id"], None)
+            on = self._open.pop(event["id"], None)
+            if on and not self.has_tried.is_set():
+                self._early.append((time.monotonic(), on, event))
             if self._link or event["id"] in self._known_ons:
                 self._owed_offs[event["id"]] = event
         if self._link:
@@ -144,46 +173,15 @@ class Node:
         self._listening_until = 0
         link.deliver(self._device.availability_topic, OFFLINE, retain=True)
 
-    def _run(self) -> None:
-        node = None
-        while True:
-            try:
-                node = node or self._claim.enter_context(claim_node(self._name))
-                self._serve(node)
-            except Exception as error:  # a node must never die in silence
-                self.is_failing = True
-                self._trouble.note(error)
-            self.has_tried.set()
-            if self._closing.wait(RETRY_S):
-                return
-
-    def _serve(self, node: str) -> None:
-        """One connection, until it is lost or the node closes."""
-        self._device = self._broker.device(node, self._name)
-        client = self._broker.connect(node, will_topic=self._device.availability_topic)
-        link, is_done = Link(client, on_retained=self._on_retained), False
-        try:
-            while not is_done:
-                link.wait()
-                with self._lock:
-                    link.turn()
-                    if link.is_accepted and not self._link:
-                        self._begin(link)
-                    if self._link:
-                        self._show(link, ())
-                        is_done = self._closing.is_set() and link.is_settled
-        finally:
-            with self._lock:
-                self._link = None
-                link.close(politely=is_done)
-
     def _begin(self, link: Link) -> None:
-        self._link, self.is_failing = link, False
+        self._link = link
         self.has_tried.set()
         self._owed_offs = {n: off for n, off in self._owed_offs.items() if n in self._known_ons}
         unknown = [on for number, on in self._open.items() if number not in self._known_ons]
-        for event in [*self._owed_offs.values(), *unknown]:
+        fresh = [e for at, *pair in self._early if time.monotonic() - at < ACK_S for e in pair]
+        self._early = []
+        for event in [*self._owed_offs.values(), *fresh, *unknown]:
             self._deliver(link, event)
         self._describe(link)
-        if self._closing.is_set():
+        if self._is_closing:
             self._say_goodbye(link)

@@ -1,10 +1,9 @@
 """Publishing messages and Home Assistant's sensors over MQTT."""
 
-import time
-
 from streamsed.labels import offered
 from streamsed.sinks.mqtt.broker import Broker
 from streamsed.sinks.mqtt.node import Node
+from streamsed.sinks.mqtt.pump import Pump
 from streamsed.sinks.sink import Setup, Sink, Update
 from streamsed.sinks.trouble import Trouble
 
@@ -30,6 +29,7 @@ class MqttSink(Sink):
         self._only_name = None if setup.live else setup.config.source[0].name or "replay"
         self._nodes: dict[str, Node] = {}
         self.reload(setup)
+        self._pump = Pump(self._trouble)
 
     def reload(self, setup: Setup) -> None:
         self._labels = setup.config.labels_by_source(setup.model.info)
@@ -40,8 +40,9 @@ class MqttSink(Sink):
     def send(self, update: Update) -> None:
         name = self._only_name or update.source
         if not (node := self._nodes.get(name)):
-            node = Node(self._broker, name, self._labels_of(name), self._trouble)
+            node = Node(self._broker, name, self._labels_of(name))
             self._nodes[name] = node
+            self._pump.add(node)
             if self._only_name:  # a replay would be over before the broker has answered
                 node.has_tried.wait(REPLAY_PATIENCE_S)
         for message in update.messages:
@@ -52,17 +53,16 @@ class MqttSink(Sink):
 
     def is_failing(self, source: str) -> bool:
         node = self._nodes.get(self._only_name or source)
-        if self._trouble and not any(each.is_failing for each in self._nodes.values()):
+        if self._trouble and all(each.is_connected for each in self._nodes.values()):
             self._trouble.clear()
-        return node is not None and node.is_failing
+        return bool(self._trouble) and not (node and node.is_connected)
 
     def close(self) -> None:
-        """If the last messages don't get through in time, the wills speak."""
-        deadline = time.monotonic() + (REPLAY_PATIENCE_S if self._only_name else CLOSE_S)
         for node in self._nodes.values():
             node.begin_to_close()
+        self._pump.close(REPLAY_PATIENCE_S if self._only_name else CLOSE_S)
         for node in self._nodes.values():
-            node.wait_until_closed(deadline)
+            node.close()
 
     def _labels_of(self, name: str) -> list[str]:
         return self._labels.get(name, self._labels.get(None, []))
