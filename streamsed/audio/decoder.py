@@ -15,7 +15,7 @@ from av.container import InputContainer
 from streamsed.audio import chunked, truncation
 from streamsed.audio.bytestream import ByteStream
 from streamsed.audio.limits import Sanitizer
-from streamsed.audio.parts import HEAD_BYTES, is_chained_ogg, is_transport_stream, open_parts
+from streamsed.audio.parts import is_chained_ogg, is_transport_stream, known_format, open_parts
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Samples
 from streamsed.audio.track import Track, with_silence
@@ -26,6 +26,7 @@ _OPTIONS = {"protocol_whitelist": "file"}
 # WAV in small packets costs more than it decodes, and FFmpeg would search megabytes of it for a
 # hidden codec, which takes a quarter of a second.
 _WAV_OPTIONS = {"max_size": "131072", "max_probe_packets": "1"}
+_CACHED_BYTES = 1024
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Decoder:
         self.path = Path(path)
         self.duration_s: float | None = None
         self.is_damaged = False
+        self._head = b""
         with ExitStack() as stack:
             try:
                 self._file = stack.enter_context(self.path.open("rb", buffering=0))
@@ -94,7 +96,10 @@ class Decoder:
         """Most files are one part, which FFmpeg reads by itself."""
         if self._size == 0:
             raise StreamsedError("the file is empty")
-        layout = chunked.layout_of(self._peek) if self._size else None
+        if self._size:
+            self._head = self._file.read(_CACHED_BYTES)
+            self._file.seek(0)
+        layout = chunked.layout_of(self._peek)
         options = _WAV_OPTIONS if layout or self.path.suffix.lower() == ".wav" else {}
         if self._size:
             self.is_damaged = truncation.lacks_bytes(self._peek, self._size, layout)
@@ -106,7 +111,11 @@ class Decoder:
         try:
             # The prefix keeps a colon in a name from being read as a protocol.
             container = av.open(
-                f"file:{self.path}", options=_OPTIONS | options, metadata_errors="ignore"
+                f"file:{self.path}",
+                "r",
+                known_format(self._head),
+                options=_OPTIONS | options,
+                metadata_errors="ignore",
             )
         except av.FFmpegError:
             yield None
@@ -125,14 +134,15 @@ class Decoder:
                 or layout.dialect is chunked.RIFX
                 or (layout.is_open_ended and layout.dialect is not chunked.WAV)
             )
-        head = self._peek(HEAD_BYTES, 0)
-        if head.startswith(b"OggS"):
+        if self._head.startswith(b"OggS"):
             is_chained = is_chained_ogg(ByteStream.reading(self._file.read))
             self._file.seek(0)
             return is_chained
-        return is_transport_stream(head)
+        return is_transport_stream(self._head)
 
     def _peek(self, size: int, offset: int) -> bytes:
+        if offset + size <= len(self._head):
+            return self._head[offset : offset + size]
         return os.pread(self._file.fileno(), size, offset) if offset < (self._size or 0) else b""
 
     def _tell(self, text: str) -> None:

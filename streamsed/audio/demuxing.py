@@ -59,6 +59,11 @@ class Demuxer:
                     if self._stall_s is not None and found and not isinstance(found[0], float):
                         self._heard_at = time.monotonic()
 
+    def ends_within(self, seconds: float) -> bool:
+        """Passes over a container that has nothing to decode, for that long at most."""
+        until = time.monotonic() + seconds
+        return all(time.monotonic() < until for _ in self._demux([]))
+
     def _try(self, stream: AudioStream, others: list[AudioStream]) -> bool:
         self._heard_at = time.monotonic()
         waiting, waiting_bytes, was_damaged = [], 0, self.damaged

@@ -27,7 +27,8 @@ def mended(stream: ByteStream, layout: chunked.Layout) -> Iterator[Iterator[byte
     elif dialect is chunked.RIFX:
         yield _little_endian(bodies.get(b"fmt ", b""), audio)
     elif dialect is chunked.W64:
-        yield chain([header[:-8], struct.pack("<Q", 1 << 56)], audio.take())
+        endless = struct.pack("<Q", 1 << 56)
+        yield chain([header[:16], endless, header[24:-8], endless], audio.take())
     elif dialect is chunked.CAF:  # without seeking, FFmpeg can't pass over other chunks
         kept = [name for name in (b"desc", b"kuki", b"pakt") if name in bodies]
         chunks = [dialect.header.pack(name, len(bodies[name])) + bodies[name] for name in kept]

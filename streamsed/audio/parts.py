@@ -14,13 +14,17 @@ import av
 from av.container import InputContainer
 
 from streamsed.audio import chunked
-from streamsed.audio.bytestream import ByteStream
+from streamsed.audio.bytestream import BLOCK_BYTES, ByteStream
 from streamsed.audio.mending import mended
 
 HEAD_BYTES = 200  # enough to tell a kind by
 # A playlist among the bytes must open nothing.
 _OPTIONS = {"protocol_whitelist": "none", "ignore_length": "1"}
 _OVERLAP_BYTES = 256
+_COMMON = re.compile(
+    rb"(?P<wav>RIFF....WAVE)|(?P<ogg>OggS)|(?P<flac>fLaC)|(?P<mov>....ftyp)|(?P<mpegts>G.{187}G)",
+    re.DOTALL,
+)
 _OGG_PAGE = re.compile(rb"OggS\0([\0-\x07])")
 # A transport packet that starts a program's table of tracks.
 _PROGRAM_MAP = re.compile(rb"G([\x40-\x5f].)[\x10-\x1f]\0\x02([\xb0-\xb3].{181})(?=G|....G)", re.S)
@@ -30,6 +34,11 @@ Finder = Callable[[bytes, int], int | None]  # where a part begins; bytes before
 
 def is_transport_stream(head: bytes) -> bool:
     return head[:189:188] == b"GG" or head[4:197:192] == b"GG"
+
+
+def known_format(head: bytes) -> str | None:
+    """FFmpeg's name for a common container, which spares it trying hundreds of others."""
+    return found.lastgroup if (found := _COMMON.match(head)) else None
 
 
 def is_chained_ogg(stream: ByteStream) -> bool:
@@ -46,13 +55,19 @@ def open_parts(
         part.name = stream.name
         with ExitStack() as stack:
             file: Any = part
+            kind = form or known_format(part.peek(HEAD_BYTES))
             if _has_index_at_end(part):
                 file = stack.enter_context(tempfile.TemporaryFile())
                 file.writelines(part.take())
                 file.seek(0)
             try:
                 container = av.open(
-                    file, "r", form, options=_OPTIONS | dict(options), metadata_errors="ignore"
+                    file,
+                    "r",
+                    kind,
+                    options=_OPTIONS | dict(options),
+                    buffer_size=BLOCK_BYTES,
+                    metadata_errors="ignore",
                 )
             except av.FFmpegError:
                 yield None

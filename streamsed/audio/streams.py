@@ -22,7 +22,7 @@ from streamsed.audio.track import NoSuchTrack, Track, Unreadable
 from streamsed.system.errors import StreamsedError, Unavailable, one_line
 from streamsed.system.urls import Url
 
-OPEN_TIMEOUT_S = 8.0
+OPEN_TIMEOUT_S, TRACK_WAIT_S = 8.0, 10.0
 # FFmpeg would otherwise listen to five seconds before it gives the first.
 QUICK_START = {"analyzeduration": "500000", "max_probe_packets": "1"}
 
@@ -56,8 +56,8 @@ class NetworkStream:
         self, parts: Iterator[InputContainer | None], number: int | None, *, is_live: bool
     ) -> Track:
         try:
-            stall_s = STALL_S if is_live else None
-            return Track(parts, number=number, stall_s=stall_s, tell=self._tell)
+            stall_s, wait_s = (STALL_S, 0) if is_live else (None, TRACK_WAIT_S)
+            return Track(parts, number=number, stall_s=stall_s, wait_s=wait_s, tell=self._tell)
         except NoSuchTrack as error:
             raise StreamsedError(f"{self.name} {error}") from None
         except StreamsedError as error:
@@ -121,7 +121,8 @@ class StandardInput:
         options = {} if stream.peek(3) == b"FLV" else QUICK_START
         with closing(open_parts(stream, options)) as parts:
             try:
-                track = Track(parts, number=self._number, tell=partial(log.warning, "stdin %s"))
+                tell = partial(log.warning, "stdin %s")
+                track = Track(parts, number=self._number, wait_s=TRACK_WAIT_S, tell=tell)
             except Unreadable:
                 raise StreamsedError(
                     "standard input is not audio in a known container; "

@@ -1,7 +1,6 @@
 """The sound of a recording or a stream, as samples at one rate and channel count."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 import av
 import numpy as np
@@ -21,7 +20,7 @@ MAX_HOLE_S, MAX_STATED_HOLE_S = 600.0, 6 * 3600.0
 # The containers that store timestamps. For others, FFmpeg makes them up.
 _STEADY = {"asf", "avi", "flv", "matroska", "mov", "nut"}
 _RESTARTING = {"mpeg", "mpegts", "ogg"}
-_FULL_SCALES = {"s16": 2**15, "s32": 2**31, "flt": 1}
+_COMMON_TYPES = {"s16": ("i2", 2**15), "s32": ("i4", 2**31), "flt": ("f4", 1)}  # and full scale
 
 
 class Unreadable(StreamsedError):
@@ -37,7 +36,7 @@ class Track:
 
     `number` counts audio tracks from 1; without it, a player's choice is taken, and `tell` is
     called if there are others. With `stall_s`, it ends when only other tracks have come for that
-    long.
+    long. With `wait_s`, a track that is not there at the start must appear that soon.
     """
 
     def __init__(
@@ -46,11 +45,13 @@ class Track:
         *,
         number: int | None = None,
         stall_s: float | None = None,
+        wait_s: float | None = None,
         tell: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.damaged = False
         self._number, self._stall_s, self._tell = number, stall_s, tell
         self.promised_s = 0.0  # the least that the header says it lasts
+        self._wait_s = wait_s
         self._most_tracks, self._has_opened = 0, False
         self._items = in_step(self._decode(parts))
         self.start_s = 0.0  # of the sound, in a player's time
@@ -111,7 +112,8 @@ class Track:
                 if self._number is None and len(tracks) > max(1, self._most_tracks):
                     self._tell(others_exist(tracks.index(stream) + 1, len(tracks)))
             self._most_tracks = max(self._most_tracks, len(tracks))
-            if demuxer.stream is None and self._stall_s is not None:
+            wait_s = self._wait_s if last_id is None else None
+            if stream is None and wait_s is not None and not demuxer.ends_within(wait_s):
                 return
             yield from demuxer.frames()
             self.damaged |= demuxer.damaged
@@ -168,15 +170,24 @@ def with_silence(track: Track) -> Iterator[Samples]:
 def _converter(first: av.AudioFrame) -> Callable[[av.AudioFrame], Samples]:
     """For frames of this form. FFmpeg's converter keeps threads of its own, which cost a stream
     more than its decoding, so the common forms go without it."""
-    channels, full_scale = first.layout.nb_channels, _FULL_SCALES.get(first.format.packed.name)
-    if full_scale and channels <= 2:
-        order: Literal["F", "C"] = "F" if first.format.is_planar else "C"
-        return lambda frame: np.multiply(
-            frame.to_ndarray().reshape(-1).reshape(-1, channels, order=order),
-            1 / full_scale,
-            dtype=np.float32,
-            order="C",
-        )
+    channels, common = first.layout.nb_channels, _COMMON_TYPES.get(first.format.packed.name)
+    if common and channels <= 2:
+        dtype, scale = common[0], np.float32(1 / common[1])
+        if channels == 1 or not first.format.is_planar:
+            return lambda frame: np.multiply(
+                np.frombuffer(frame.planes[0], dtype, frame.samples * channels),
+                scale,
+                dtype=np.float32,
+            ).reshape(-1, channels)
+
+        def interleave(frame: av.AudioFrame) -> Samples:
+            samples = np.empty((length := frame.samples, 2), np.float32)
+            left, right = frame.planes
+            samples[:, 0] = np.frombuffer(left, dtype, length)
+            samples[:, 1] = np.frombuffer(right, dtype, length)
+            return samples if common[1] == 1 else samples * scale
+
+        return interleave
     to_float = av.AudioResampler("flt")
     return lambda frame: np.concatenate(
         [packed.to_ndarray().reshape(-1, channels) for packed in to_float.resample(frame)]

@@ -85,7 +85,10 @@ def test_joined_files_are_read_in_turn(tmp_path, read, form):
 @READS
 @pytest.mark.parametrize("form", ["W64", "CAF"])
 def test_a_header_that_is_written_twice_is_no_audio(tmp_path, read, form):
-    audio, _ = read(saved(AUDIO[:0], form) + saved(AUDIO, form), tmp_path)
+    data = saved(AUDIO, form)
+    if form == "W64":  # as it is in a pipe, without the size of the whole
+        data = data[:16] + bytes(8) + data[24:]
+    audio, _ = read(saved(AUDIO[:0], form) + data, tmp_path)
     np.testing.assert_allclose(audio, AUDIO, atol=1e-4)
 
 

@@ -1,12 +1,20 @@
 import time
+from itertools import repeat
 from types import SimpleNamespace
 
 import av
 import numpy as np
+import pytest
 
 from streamsed.audio import demuxing
 from streamsed.audio.arrivals import arrivals
+from streamsed.audio.bytestream import ByteStream
+from streamsed.audio.parts import open_parts
 from streamsed.audio.source import Format
+from streamsed.audio.streams import QUICK_START
+from streamsed.audio.track import Track
+from streamsed.system.errors import StreamsedError
+from tests.audio.media import muxed
 from tests.signals import RATE, burst, encode
 
 
@@ -23,6 +31,12 @@ def test_a_track_ends_when_only_video_keeps_coming(tmp_path, monkeypatch):
 
         endless = SimpleNamespace(demux=demux)
         assert demuxing.Demuxer(endless, list(container.streams.audio), 2).stream is None
+
+
+def test_endless_video_without_sound_is_refused():
+    endless = ByteStream(repeat(muxed("mpegts", video_s=1)))
+    with pytest.raises(StreamsedError, match="has no audio track"):
+        Track(open_parts(endless, QUICK_START), wait_s=0.01)
 
 
 def test_a_jump_in_a_streams_timestamps_loses_only_the_time_that_passed():
