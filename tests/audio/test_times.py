@@ -83,6 +83,11 @@ def test_each_link_of_an_ogg_chain_is_heard(tmp_path, caplog, read):
     assert not caplog.records
 
 
+def test_joined_flacs_may_differ_in_rate(tmp_path, caplog, read):
+    data = b"".join(muxed("flac", sound(1, 4, r), codec="flac", rate=r) for r in (RATE, 44_100))
+    assert onsets(*read(data, tmp_path)) == near(1, 5, within=0.02) and not caplog.records
+
+
 @pytest.mark.parametrize("tag", [b"", b"TAG" + b"x" * 125])
 def test_joined_mp3s_are_not_called_cut_off(tmp_path, caplog, read, tag):
     data = muxed("mp3", sound(1), codec="mp3") + tag + muxed("mp3", sound(1, 2), codec="mp3")

@@ -1,0 +1,97 @@
+"""Where an Ogg, a FLAC or a transport stream starts anew."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from streamsed.audio.bytestream import ByteStream
+
+HEAD_BYTES = 200  # enough to tell a kind by
+_OVERLAP_BYTES = 256
+_FLAC = re.compile(rb"fLaC[\0\x80]\0\0\x22")
+_OGG_PAGE = re.compile(rb"OggS\0([\0-\x07])")
+# A transport packet that starts a program's table of tracks.
+_PROGRAM_MAP = re.compile(rb"G([\x40-\x5f].)[\x10-\x1f]\0\x02([\xb0-\xb3].{181})(?=G|....G)", re.S)
+
+Finder = Callable[[bytes, int], int | None]  # where a part begins; bytes before the int were seen
+
+
+def is_transport_stream(head: bytes) -> bool:
+    return head[:189:188] == b"GG" or head[4:197:192] == b"GG"
+
+
+def is_chained(stream: ByteStream) -> bool:
+    """Whether it is an Ogg or a FLAC that another follows. Reads `stream` up to the answer."""
+    if (find := finder_for(stream.peek(HEAD_BYTES))) is None:
+        return False
+    ByteStream(until_next_part(stream, find)).skip()
+    return bool(stream.peek(1))
+
+
+def until_next_part(stream: ByteStream, find: Finder) -> Iterator[bytes]:
+    """Holds nothing back, so a part may end with the first few bytes of the next."""
+    seen = b""
+    while block := stream.read():
+        data = seen + block
+        if (at := find(data, len(seen))) is not None:
+            stream.unread(data[at:])
+            yield data[len(seen) : at]
+            return
+        yield block
+        seen = data[-_OVERLAP_BYTES:]
+
+
+def finder_for(head: bytes) -> Finder | None:
+    if head.startswith(b"OggS"):
+        return _next_link()
+    if head.startswith(b"fLaC"):
+        return _next_flac
+    return _next_program_map() if is_transport_stream(head) else None
+
+
+def _next_flac(data: bytes, seen: int) -> int | None:
+    found = _FLAC.search(data, max(1, seen - 7))
+    return found.start() if found else None
+
+
+def _next_link() -> Finder:
+    """A link of an Ogg chain opens with the first page of each of its tracks."""
+    is_past_openings = False
+
+    def find(data: bytes, seen: int) -> int | None:
+        nonlocal is_past_openings
+        for page in _OGG_PAGE.finditer(data, max(0, seen - 5)):
+            if not page[1][0] & 2:
+                is_past_openings = True
+            elif is_past_openings:
+                return page.start()
+        return None
+
+    return find
+
+
+def _next_program_map() -> Finder:
+    """A transport stream repeats each program's table, which changes when its tracks do."""
+    known: dict[bytes, object] = {}
+
+    def find(data: bytes, seen: int) -> int | None:
+        for packet in _PROGRAM_MAP.finditer(data):
+            table = packet[2]
+            tracks = (packet[1], _tracks_in(table))
+            if known.setdefault(table[2:4], tracks) != tracks:
+                return packet.start()
+        return None
+
+    return find
+
+
+def _tracks_in(table: bytes) -> list[bytes]:
+    """The type and id of each, from a program map that starts at its length."""
+
+    def length(at: int) -> int:
+        return int.from_bytes(table[at : at + 2]) & 0xFFF
+
+    tracks, at = [], 11 + length(9)
+    while at + 5 <= min(len(table), length(0) - 2):
+        tracks.append(table[at : at + 3])
+        at += 5 + length(at + 3)
+    return tracks
