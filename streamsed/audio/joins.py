@@ -49,7 +49,8 @@ def finder_for(head: bytes) -> Finder | None:
 
 
 def _next_flac(data: bytes, seen: int) -> int | None:
-    found = _FLAC.search(data, max(1, seen - 7))
+    at = data.find(b"fLaC", max(1, seen - 7))  # quicker than the pattern alone
+    found = at > 0 and _FLAC.search(data, at)
     return found.start() if found else None
 
 

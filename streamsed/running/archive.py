@@ -38,9 +38,12 @@ def plan_replays(
 ) -> Plan:
     """A replay for each file, and for each recording below each folder."""
     plan, found = Plan(), {}
+    has_url = any(is_url(str(path)) for path in paths)
     for path in paths:
         if is_url(str(path)):
             plan.problems.append("a URL is not a file; streams go to `streamsed live --input`")
+        elif has_url and "@" in str(path) and not path.exists():
+            continue  # the end of its password, after a space
         elif not path.is_dir():
             found[path] = path.name
         elif recordings := find_audio(path, on_error=lambda e: plan.problems.append(one_line(e))):
