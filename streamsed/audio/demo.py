@@ -1,4 +1,4 @@
-"""A generated stereo scene: a doorbell, a smoke alarm and a siren, each from its own side."""
+"""A generated stereo scene: a doorbell, then a smoke alarm, and a siren that overlaps it."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Sound(NamedTuple):
 SOUNDS = (
     Sound("doorbell", 1.0, 2.0, -45),
     Sound("smoke_alarm", 4.5, 3.5, 30),
-    Sound("siren", 9.0, 3.0, -15),
+    Sound("siren", 7.5, 4.5, -15),
 )
 
 
@@ -46,7 +46,7 @@ def _gate(time: Wave, duration_s: float) -> Wave:
 def _doorbell(time: Wave) -> Wave:
     """Two struck bars, a major third apart."""
     wave = np.zeros_like(time)
-    for struck_s, hz in ((0, 784), (0.5, 622)):
+    for struck_s, hz in ((0, 740), (0.5, 587)):
         since = np.maximum(time - struck_s, 0)
         for ratio, level in ((1, 1), (2.76, 0.4), (5.4, 0.2)):
             wave += (
@@ -62,8 +62,8 @@ def _smoke_alarm(time: Wave) -> Wave:
 
 
 def _siren(time: Wave) -> Wave:
-    """The fast kind, a yelp."""
-    phase = 2 * np.pi * np.cumsum(1100 - 400 * np.cos(2 * np.pi * time / 0.3)) / SAMPLE_RATE
+    """The slow kind, a wail."""
+    phase = 2 * np.pi * np.cumsum(1050 - 350 * np.cos(2 * np.pi * time / 3)) / SAMPLE_RATE
     wave: Wave = np.sum([np.sin(k * phase) / k**1.5 for k in range(1, 6)], axis=0)
     return wave
 

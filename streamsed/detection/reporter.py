@@ -25,6 +25,7 @@ class _Open:
     on: Event | None = None
     peak_score: float = 0
     not_before: float = 0  # in steps
+    followed: float = 0  # the step up to which its direction is known
 
     def whereabouts(self, *, latest: bool = False) -> Whereabouts:
         return self.bearing.whereabouts(latest=latest) if self.bearing else NOWHERE
@@ -87,7 +88,8 @@ class Reporter:
                     self._begin(change, max(levels[since : at + 1]))
                 else:
                     events += self._end(change, "ended", until_s)
-            events += self._follow(scores[row], levels[at], end, until_s)
+            heard = {column: span.end for column, own in spans.items() if (span := own[row])}
+            events += self._follow(scores[row], levels[at], end, heard, until_s)
         return events
 
     def flush(self, reason: Reason, *, until_s: float) -> list[Event]:
@@ -106,7 +108,9 @@ class Reporter:
         self.restart(0.0)
 
     def _begin(self, change: Change, peak_mean_square: float) -> None:
-        sound = _Open(None, change.score, peak_mean_square, not_before=change.onset)
+        sound = _Open(
+            None, change.score, peak_mean_square, not_before=change.onset, followed=change.decided
+        )
         if self._finder:
             label = self._labels[change.column]
             sound.bearing = Bearing(
@@ -118,8 +122,18 @@ class Reporter:
             )
         self._open[change.column] = sound
 
-    def _follow(self, scores: Floats, mean_square: float, step: int, until_s: float) -> list[Event]:
-        """Announces each sound that is outside its zones, and ends one that no longer is."""
+    def _follow(
+        self,
+        scores: Floats,
+        mean_square: float,
+        step: int,
+        heard: Mapping[int, float],
+        until_s: float,
+    ) -> list[Event]:
+        """Announces each sound that is outside its zones, and ends one that no longer is.
+
+        An alarm's score trails it, so its direction is followed only as far as it was `heard`.
+        """
         events = []
         for column, each in self._open.items():
             each.score = float(scores[column])
@@ -127,7 +141,8 @@ class Reporter:
                 each.peak_mean_square = max(each.peak_mean_square, mean_square)
                 each.peak_score = max(each.peak_score, each.score)
             if each.bearing:
-                each.bearing.follow(step * self._step_s, sounds=sounds)
+                each.followed = max(each.followed, heard.get(column, step))
+                each.bearing.follow(each.followed * self._step_s, sounds=sounds)
             if each.bearing and each.bearing.is_ignored:
                 offset = each.bearing.outside_until_s / self._step_s
                 end = Change(column, False, 0, offset, step, each.peak_score)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from offline.data.scenes.acoustics import filtered, room_response
 from streamsed import Detector
 from tests import sounders
-from tests.signals import RATE, noise, split
+from tests.signals import RATE, noise, split, stereo
 from tests.sounders import FOUR, THREE, gate, times, tone
 
 ALARMS = ["smoke_alarm", "co_alarm", "low_battery"]
@@ -82,6 +82,24 @@ def test_a_low_battery_is_one_event_from_its_first_chirp_to_its_last(bundled):
     [(label, onset, offset, decided)] = heard(bundled, chirps_at(0, 22, 42, 63))
     assert label == "low_battery" and decided == pytest.approx(AT_S + 43.3, abs=0.3)
     assert (onset, offset) == pytest.approx((AT_S, AT_S + 63.05), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: scene(pulses(3200, THREE, 7)),
+        lambda: scene(pulses(3200, FOUR, 13)),
+        lambda: chirps_at(0, 20, 40),
+    ],
+    ids=ALARMS,
+)
+def test_an_alarm_that_is_announced_late_has_its_direction_and_its_level(bundled, make):
+    audio = stereo(make(), 70)
+    audio += np.stack([noise(len(audio) / RATE, level=2e-3, seed=seed) for seed in (1, 2)], axis=1)
+    detector = Detector(bundled, sample_rate=RATE, channels=2, spacing=0.04, labels=ALARMS)
+    events = detector.process(audio) + detector.flush()
+    assert [event.delay_us for event in events] == pytest.approx([70, 70], abs=10)
+    assert [event.level_dbfs for event in events] == pytest.approx([-30, -30], abs=5)
 
 
 LOOK_ALIKES = {
