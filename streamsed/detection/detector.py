@@ -138,6 +138,12 @@ class Detector:
         return np.concatenate(self._embeddings[1:] or self._embeddings)
 
     @property
+    def features(self) -> Floats:
+        """(steps, size): what the network read in the last frame of each of those steps."""
+        frames = self._info.frames_per_step
+        return np.concatenate(self._features)[frames - 1 :: frames]
+
+    @property
     def score_times(self) -> NDArray[np.float64]:
         """(steps + 1,): where each step of `scores` starts, and where the last one ends."""
         origin_s, first = self._scores_from
@@ -163,6 +169,7 @@ class Detector:
         scores, spans = self._label_scores.process(answer.scores[0], self._analysis)
         self._scores.append(scores)
         self._embeddings.append(answer.embedding[0])
+        self._features.append(self._analysis.features)
         return self._reporter.process(scores, self._analysis.mean_square, spans, until_s=self.time)
 
     def skip(self, samples: int) -> list[Event]:
@@ -245,6 +252,7 @@ class Detector:
         self.audio = self._no_audio
         self._reporter.followed = []
         self._scores, self._embeddings = [self._no_scores], [self._no_embedding]
+        self._features = [self._no_features[0]]
         self._scores_from = (self._reporter.origin_s, self._reporter.steps)
 
     def _start_afresh(self) -> None:
