@@ -7,7 +7,7 @@ from streamsed.audio.bytestream import ByteStream
 
 HEAD_BYTES = 200  # enough to tell a kind by
 _OVERLAP_BYTES = 256
-_FLAC = re.compile(rb"fLaC[\0\x80]\0\0\x22")
+_FLAC = b"fLaC\0\0\0\x22"
 _OGG_PAGE = re.compile(rb"OggS\0([\0-\x07])")
 # A transport packet that starts a program's table of tracks.
 _PROGRAM_MAP = re.compile(rb"G([\x40-\x5f].)[\x10-\x1f]\0\x02([\xb0-\xb3].{181})(?=G|....G)", re.S)
@@ -19,11 +19,9 @@ def is_transport_stream(head: bytes) -> bool:
     return head[:189:188] == b"GG" or head[4:197:192] == b"GG"
 
 
-def is_chained(stream: ByteStream) -> bool:
-    """Whether it is an Ogg or a FLAC that another follows. Reads `stream` up to the answer."""
-    if (find := finder_for(stream.peek(HEAD_BYTES))) is None:
-        return False
-    ByteStream(until_next_part(stream, find)).skip()
+def is_chained_ogg(stream: ByteStream) -> bool:
+    """Reads `stream` up to the answer."""
+    ByteStream(until_next_part(stream, _next_link())).skip()
     return bool(stream.peek(1))
 
 
@@ -49,9 +47,9 @@ def finder_for(head: bytes) -> Finder | None:
 
 
 def _next_flac(data: bytes, seen: int) -> int | None:
-    at = data.find(b"fLaC", max(1, seen - 7))  # quicker than the pattern alone
-    found = at > 0 and _FLAC.search(data, at)
-    return found.start() if found else None
+    """FFmpeg copes with such a join only where it can seek."""
+    at = data.find(_FLAC, max(1, seen - len(_FLAC) + 1))
+    return at if at > 0 else None
 
 
 def _next_link() -> Finder:

@@ -7,6 +7,7 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from streamsed.audio.conversion import converter
 from streamsed.audio.demuxing import Demuxer, by_preference
 from streamsed.audio.limits import check_format
 from streamsed.audio.resampler import Resampler
@@ -20,7 +21,6 @@ MAX_HOLE_S, MAX_STATED_HOLE_S = 600.0, 6 * 3600.0
 # The containers that store timestamps. For others, FFmpeg makes them up.
 _STEADY = {"asf", "avi", "flv", "matroska", "mov", "nut"}
 _RESTARTING = {"mpeg", "mpegts", "ogg"}
-_COMMON_TYPES = {"s16": ("i2", 2**15), "s32": ("i4", 2**31), "flt": ("f4", 1)}  # and full scale
 
 
 class Unreadable(StreamsedError):
@@ -75,7 +75,7 @@ class Track:
         while isinstance(item, av.AudioFrame):
             form = _form(item)
             check_format(item.sample_rate, item.layout.nb_channels)
-            to_samples = _converter(item)
+            to_samples = converter(item)
             resampler = Resampler(
                 from_rate=item.sample_rate, to_rate=self.sample_rate, channels=self.channels
             )
@@ -165,34 +165,6 @@ def with_silence(track: Track) -> Iterator[Samples]:
                 yield np.zeros((min(left, track.sample_rate), track.channels), np.float32)
         else:
             yield piece
-
-
-def _converter(first: av.AudioFrame) -> Callable[[av.AudioFrame], Samples]:
-    """For frames of this form. FFmpeg's converter keeps threads of its own, which cost a stream
-    more than its decoding, so the common forms go without it."""
-    channels, common = first.layout.nb_channels, _COMMON_TYPES.get(first.format.packed.name)
-    if common and channels <= 2:
-        dtype, scale = common[0], np.float32(1 / common[1])
-        if channels == 1 or not first.format.is_planar:
-            return lambda frame: np.multiply(
-                np.frombuffer(frame.planes[0], dtype, frame.samples * channels),
-                scale,
-                dtype=np.float32,
-            ).reshape(-1, channels)
-
-        def interleave(frame: av.AudioFrame) -> Samples:
-            samples = np.empty((length := frame.samples, 2), np.float32)
-            left, right = frame.planes
-            samples[:, 0] = np.frombuffer(left, dtype, length)
-            samples[:, 1] = np.frombuffer(right, dtype, length)
-            return samples if common[1] == 1 else samples * scale
-
-        return interleave
-    to_float = av.AudioResampler("flt")
-    return lambda frame: np.concatenate(
-        [packed.to_ndarray().reshape(-1, channels) for packed in to_float.resample(frame)]
-        or [np.zeros((0, channels), np.float32)]
-    )
 
 
 def _form(frame: av.AudioFrame) -> tuple[int, int, str, str]:
