@@ -25,8 +25,8 @@ def converter(first: av.AudioFrame) -> Callable[[av.AudioFrame], Samples]:
 
     def packed(frame: av.AudioFrame) -> Samples:
         plane: Any = frame.planes[0]
-        values = np.frombuffer(plane, dtype, frame.samples * channels)
-        samples: Samples = np.multiply(values, scale, dtype=np.float32)
+        samples = np.frombuffer(plane, dtype, frame.samples * channels).astype(np.float32)
+        samples *= scale
         return samples.reshape(-1, channels)
 
     def planar(frame: av.AudioFrame) -> Samples:

@@ -14,7 +14,7 @@ from av.container import InputContainer
 
 from streamsed.audio import chunked, truncation
 from streamsed.audio.bytestream import ByteStream
-from streamsed.audio.joins import is_chained_ogg, is_transport_stream
+from streamsed.audio.joins import is_chained, is_transport_stream
 from streamsed.audio.limits import Sanitizer
 from streamsed.audio.parts import known_format, open_parts
 from streamsed.audio.resampler import Resampler
@@ -135,8 +135,8 @@ class Decoder:
                 or layout.dialect is chunked.RIFX
                 or (layout.is_open_ended and layout.dialect is not chunked.WAV)
             )
-        if self._head.startswith(b"OggS"):
-            has_sequel = is_chained_ogg(ByteStream.reading(self._file.read))
+        if self._head.startswith((b"OggS", b"fLaC")):
+            has_sequel = is_chained(ByteStream.reading(self._file.read))
             self._file.seek(0)
             return has_sequel
         return is_transport_stream(self._head)

@@ -19,9 +19,11 @@ def is_transport_stream(head: bytes) -> bool:
     return head[:189:188] == b"GG" or head[4:197:192] == b"GG"
 
 
-def is_chained_ogg(stream: ByteStream) -> bool:
-    """Reads `stream` up to the answer."""
-    ByteStream(until_next_part(stream, _next_link())).skip()
+def is_chained(stream: ByteStream) -> bool:
+    """Whether it is an Ogg or a FLAC that another follows. Reads `stream` up to the answer."""
+    if (find := finder_for(stream.peek(HEAD_BYTES))) is None:
+        return False
+    ByteStream(until_next_part(stream, find)).skip()
     return bool(stream.peek(1))
 
 
@@ -47,7 +49,6 @@ def finder_for(head: bytes) -> Finder | None:
 
 
 def _next_flac(data: bytes, seen: int) -> int | None:
-    """FFmpeg copes with such a join only where it can seek."""
     at = data.find(_FLAC, max(1, seen - len(_FLAC) + 1))
     return at if at > 0 else None
 

@@ -168,4 +168,5 @@ def with_silence(track: Track) -> Iterator[Samples]:
 
 
 def _form(frame: av.AudioFrame) -> tuple[int, int, str, str]:
-    return frame.sample_rate, frame.layout.nb_channels, frame.layout.name, frame.format.name
+    layout = frame.layout
+    return frame.sample_rate, layout.nb_channels, layout.name, frame.format.name
