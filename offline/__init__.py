@@ -1,1 +1,1 @@
-"""Training and evaluation. Needs the `train` extra."""
+"""Training and evaluation. Needs the `teach` extra, and `train` for what uses torch."""

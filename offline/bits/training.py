@@ -16,7 +16,8 @@ from offline.bits.networks import Network, build_network
 from offline.bits.recipe import Recipe
 from offline.bits.settings import FULL_SCALE, InputSettings
 from offline.data.dataset import Dataset
-from offline.detection.export import save, trace
+from offline.detection.export import trace
+from offline.detection.graph import save
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import best_device, fit

@@ -1,1 +1,1 @@
-"""The commands that need the `train` extra."""
+"""The commands that need the `teach` or the `train` extra."""

@@ -12,6 +12,7 @@ from offline.data.labels import LabelMap
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import part_to_score
+from offline.detection.evaluation.classes import with_named_labels
 from offline.detection.evaluation.report import score_system
 from offline.detection.evaluation.score_tables import ScoreTables
 from offline.detection.evaluation.systems import DeployedModel, System
@@ -59,16 +60,20 @@ def evaluate(
         subset = "validation"
     dataset = open_dataset(data, data_options, need_audio=scores is None)
     dataset = part_to_score(dataset, subset=subset, fold=fold)
+    label_map = LabelMap.read(data_options.label_map)
     system: System
     if scores is None:
-        system = DeployedModel(Model.load(model), options)
+        loaded = Model.load(model)
+        if labels is None:
+            options = with_named_labels(options, loaded.info, dataset, label_map)
+        system = DeployedModel(loaded, options)
     else:
         system = ScoreTables(scores, dataset.recordings, options)
     with progress_bar(len(dataset.recordings)) as show:
         report = score_system(
             system,
             dataset,
-            label_map=LabelMap.read(data_options.label_map),
+            label_map=label_map,
             segment_s=segment,
             all_classes=labels is not None,
             on_recording=show,

@@ -1,5 +1,7 @@
-"""`streamsed train`"""
+"""`streamsed train`. The trainers that need torch import it themselves."""
 
+import json
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,26 +10,23 @@ from typing import Annotated
 import typer
 
 from offline.cli.data_options import with_data_options
-from offline.cli.progress import epoch_bar
+from offline.data.layouts.entries import counted
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
-from offline.detection.everyday.settings import Recipe
-from offline.detection.everyday.training import Run
-from offline.detection.everyday.weights import save_weights
 from offline.detection.own.learning import learn
 from offline.detection.own.results import results_table
 from offline.detection.own.settings import OwnSettings
-from offline.detection.paper.inputs import AudioFrames
-from offline.detection.paper.lstm import train_lstm
-from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.output import check_out
 from offline.training.tables import markdown_table
 from streamsed.cli.progress import progress_bar
 from streamsed.model import Model
 from streamsed.system.errors import StreamsedError
+from streamsed.system.extras import needs_extra
 from streamsed.system.text import printable
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_CONFIG = "own"
 
@@ -43,6 +42,8 @@ class Request:
     seed: int
     base: Path | None
     only_new: bool
+    replace: bool
+    as_json: bool
     teachers: list[Path]
     start: Path | None
 
@@ -57,20 +58,44 @@ def _train_own(request: Request) -> None:
             settings=settings,
             base=base,
             only_new=request.only_new,
+            replace=request.replace,
             seed=request.seed,
             on_progress=lambda share: show(share, "learning"),
         )
-    typer.echo(results_table(results))
-    kept = "" if request.only_new else f" and the {len(base.info.classes)} of {base.path.name}"
-    typer.echo(printable(f"Wrote {request.out}, with the labels above{kept}."))
+    is_written = any(result.is_changed for result in results)
+    told = {
+        "model": str(request.out) if is_written else None,
+        "labels": [r.as_json() for r in results],
+    }
+    typer.echo(json.dumps(told) if request.as_json else results_table(results))
+    if not is_written:
+        raise StreamsedError(f"no label is better for this data, so {request.out} is not written")
+    written, name = Model.load(request.out).info, base.path.name
+    if dropped := [label for label in base.info.labels if label not in written.labels]:
+        logger.warning("--only-new drops %s of %s", counted(dropped, "label"), name)
+    if base.info.alarm_patterns and not written.alarm_patterns:
+        logger.warning("without the smoke_alarm of %s, no alarm is told by its pattern", name)
+    kept = "" if request.only_new else f" and the others of {name}"
+    typer.echo(printable(f"Wrote {request.out}, with the labels above{kept}."), err=request.as_json)
 
 
 def _train_lstm(request: Request) -> None:
+    from offline.cli.progress import epoch_bar
+    from offline.detection.paper.inputs import AudioFrames
+    from offline.detection.paper.lstm import train_lstm
+    from offline.detection.paper.settings import LstmSettings
+
     settings = LstmSettings.read(request.config)
     check_out(request.out)
     dataset = open_dataset(request.data, request.data_options)
     training, validation = hold_out(dataset, seed=request.seed)
-    frames = AudioFrames(settings.features)
+    frames, rate = AudioFrames(settings.features), settings.features.sample_rate
+    if (highest := max(each.sample_rate or rate for each in dataset.recordings)) < 0.9 * rate:
+        logger.warning(
+            "the recordings have %d Hz and the config %d Hz, so the model may fire all the time on "
+            "audio that fills its upper bands; set features.sample_rate = %d",
+            *(highest, rate, highest),
+        )
     with epoch_bar(settings.schedule.epochs) as on_epoch:
         trained = train_lstm(
             training, validation, frames, settings, seed=request.seed, on_epoch=on_epoch
@@ -89,6 +114,11 @@ def _train_lstm(request: Request) -> None:
 
 
 def _train_everyday(request: Request) -> None:
+    from offline.cli.progress import epoch_bar
+    from offline.detection.everyday.settings import Recipe
+    from offline.detection.everyday.training import Run
+    from offline.detection.everyday.weights import save_weights
+
     check_out(request.out)
     recipe, weights = Recipe.read(request.config), request.out.with_suffix(".weights.pt")
     with progress_bar(1) as show:
@@ -116,7 +146,7 @@ _TRAINERS: dict[str, Callable[[Request], None]] = {
 
 @with_data_options
 def train(
-    data: Annotated[Path, typer.Argument(help="A folder of labelled recordings.")],
+    data: Annotated[Path, typer.Argument(help="Labelled recordings, or a history.")],
     *,
     out: Annotated[Path, typer.Option(help="The model file to write.", metavar="MODEL")],
     config: Annotated[
@@ -128,8 +158,13 @@ def train(
         typer.Option(help="Add to this model of yours, not to the bundled one.", metavar="BASE"),
     ] = None,
     only_new: Annotated[
-        bool, typer.Option("--only-new", help="Leave out the labels that the model already has.")
+        bool, typer.Option("--only-new", help="Drop the model's labels that your data lacks.")
     ] = False,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Learn a label that the model has anew, even if worse."),
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     teacher: Annotated[
         list[Path] | None,
         typer.Option(help="For `everyday`: EfficientAT or YAMNet; repeatable.", metavar="FILE"),
@@ -144,20 +179,23 @@ def train(
     trainer = _TRAINERS[config_kind(path, among=_TRAINERS)]
     if out.is_dir():
         raise StreamsedError(f"{out}: a folder; --out names the model file, such as my.onnx")
-    if model is not None and trainer is not _train_own:
-        raise StreamsedError(f"--model needs a config of kind 'own', and {config!r} is not one")
+    own = {"--model": model, "--only-new": only_new, "--replace": replace, "--json": as_json}
+    if trainer is not _train_own and (given := next(filter(own.get, own), None)):
+        raise StreamsedError(f"{given} needs a config of kind 'own', and {config!r} is not one")
     if (teacher or start) and trainer is not _train_everyday:
         raise StreamsedError(f"--teacher and --start need --config everyday, not {config!r}")
-    trainer(
-        Request(
-            config=path,
-            data=data,
-            data_options=data_options,
-            out=out,
-            seed=seed,
-            base=model,
-            only_new=only_new,
-            teachers=teacher or [],
-            start=start,
-        )
+    request = Request(
+        config=path,
+        data=data,
+        data_options=data_options,
+        out=out,
+        seed=seed,
+        base=model,
+        only_new=only_new,
+        replace=replace,
+        as_json=as_json,
+        teachers=teacher or [],
+        start=start,
     )
+    with needs_extra("teach" if trainer is _train_own else "train", f"--config {config}"):
+        trainer(request)

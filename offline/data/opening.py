@@ -12,6 +12,7 @@ from offline.data.layouts.entries import Entry, FileIndex, counted
 from offline.data.layouts.folder import Folder
 from offline.data.layouts.recognition import read_layout, recognise
 from offline.data.options import DataOptions
+from streamsed.history.store import is_history
 from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError
 
@@ -40,7 +41,8 @@ def open_dataset(
     files = {key: _located(getattr(options, key), folder) for key in ("table", "validation")}
     options = options.model_copy(update=files)
 
-    index = FileIndex(options.audio or folder)
+    # A history may hold a million clips, and names the few that are marked.
+    index = FileIndex(options.audio or folder, [] if is_history(folder) else None)
     layout, entries = read_layout(Folder(folder, index, options))
     if options.validation is not None:
         entries = _with_validation(entries, options.validation, index, options)

@@ -9,11 +9,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from streamsed.model import METADATA_KEY, ModelInfo
-from streamsed.system.files import atomic_path
-from streamsed.system.settings import Settings
-
-OPSET = 17
+from offline.detection.graph import OPSET, save
+from streamsed.model import ModelInfo
 
 
 class _Scorer(nn.Module):
@@ -69,10 +66,3 @@ def trace(
             dynamo=False,
         )
     return onnx.load_from_string(buffer.getvalue())
-
-
-def save(graph: onnx.ModelProto, info: Settings, path: Path) -> None:
-    """Writes a graph with `info` as its description, in place of any that it had."""
-    onnx.helper.set_model_props(graph, {METADATA_KEY: info.model_dump_json()})
-    with atomic_path(path) as partial:
-        partial.write_bytes(graph.SerializeToString())

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from offline.detection.export import OPSET
+from streamsed.model import METADATA_KEY
+from streamsed.system.files import atomic_path
+from streamsed.system.settings import Settings
 
 RUNTIME_DOMAIN = "com.microsoft"  # onnxruntime's own operators
-IR_VERSION = 8
+IR_VERSION, OPSET = 8, 17
+END = 2**62  # of a slice
 
 Shapes = Mapping[str, Sequence[int | str]]
 
@@ -19,10 +23,10 @@ Shapes = Mapping[str, Sequence[int | str]]
 class Graph:
     """An input that is not a value's name becomes a constant."""
 
-    def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._names = (f"v{number}" for number in count())
+    def __init__(self, prefix: str = "v") -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._names = (f"{prefix}{number}" for number in count())
 
     def __call__(self, operator: str, *inputs: Any, named: str = "", **attributes: Any) -> str:
         return self.several(operator, *inputs, outputs=[named], **attributes)[0]
@@ -33,7 +37,7 @@ class Graph:
         """An empty name among `outputs` is made up."""
         names = [name or next(self._names) for name in outputs]
         values = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self._nodes.append(helper.make_node(operator, values, names, **attributes))
+        self.nodes.append(helper.make_node(operator, values, names, **attributes))
         return names
 
     def model(self, *, inputs: Shapes, outputs: Shapes) -> onnx.ModelProto:
@@ -43,7 +47,7 @@ class Graph:
             for side in (inputs, outputs)
         )
         return helper.make_model(
-            helper.make_graph(self._nodes, "network", given, taken, self._constants),
+            helper.make_graph(self.nodes, "network", given, taken, self.constants),
             opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME_DOMAIN, 1)],
             ir_version=IR_VERSION,
         )
@@ -51,5 +55,12 @@ class Graph:
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        self._constants.append(numpy_helper.from_array(array, name := next(self._names)))
+        self.constants.append(numpy_helper.from_array(array, name := next(self._names)))
         return name
+
+
+def save(graph: onnx.ModelProto, info: Settings, path: Path) -> None:
+    """Writes a graph with `info` as its description, in place of any that it had."""
+    onnx.helper.set_model_props(graph, {METADATA_KEY: info.model_dump_json()})
+    with atomic_path(path) as partial:
+        partial.write_bytes(graph.SerializeToString())

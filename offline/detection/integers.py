@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from offline.detection.graph import RUNTIME_DOMAIN, Graph
+from offline.detection.graph import END, RUNTIME_DOMAIN, Graph
 from offline.detection.network import CausalConv, ConvLstm
 from offline.detection.rounding import Heard, layer_inputs, rounded
 from streamsed.audio.samples import Floats
@@ -21,7 +21,6 @@ from streamsed.audio.samples import Floats
 FEATURE_STEP, FEATURE_ZERO = 0.101, np.uint8(104)
 ZERO = np.uint8(0)
 SATURATED = 30.0  # where a sigmoid or a tanh is at its end
-END = 2**62
 
 
 def integer_graph(network: ConvLstm, features: Floats) -> onnx.ModelProto:

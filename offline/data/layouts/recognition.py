@@ -4,13 +4,14 @@ from offline.data.absence import is_background
 from offline.data.layouts.class_folders import CLASS_FOLDERS
 from offline.data.layouts.entries import Entry, FileIndex
 from offline.data.layouts.folder import Folder, Layout
+from offline.data.layouts.history import HISTORY
 from offline.data.layouts.published import ESC50, TUT, URBAN_SOUND
 from offline.data.layouts.side_files import LABEL_FILES, TABLE
 from offline.data.subsets import subset_of_path
 from streamsed.system.errors import StreamsedError
 
 # The first that matches is read.
-LAYOUTS = (TUT, ESC50, URBAN_SOUND, TABLE, CLASS_FOLDERS, LABEL_FILES)
+LAYOUTS = (HISTORY, TUT, ESC50, URBAN_SOUND, TABLE, CLASS_FOLDERS, LABEL_FILES)
 
 
 def recognise(folder: Folder) -> Layout:

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from offline.data.absence import is_background
+from offline.data.absence import is_background, with_denials
+from offline.data.dataset import Dataset
 from offline.data.labels import LabelMap
 from offline.detection.evaluation.systems import Detection, Output
-from streamsed.labels import spelled
+from streamsed.labels import offered, spelled
+from streamsed.model import ModelInfo
+from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError, suggestion
 
 
@@ -64,6 +67,18 @@ class ClassMatch:
             else:
                 earlier.append(new)
         return [np.array([each[:3] for each in own]).reshape(-1, 3) for own in events.values()]
+
+
+def with_named_labels(
+    options: DetectionOptions, info: ModelInfo, dataset: Dataset, label_map: LabelMap
+) -> DetectionOptions:
+    """Adds the labels that a model reports only if asked, where the data names them."""
+    dataset = with_denials(dataset, info.labels)
+    named = set(map(spelled, (*dataset.labels, *dataset.denied)))
+    labels = [
+        c.label for c in offered(info) if c.is_default or spelled(label_map(c.label)) in named
+    ]
+    return options.model_copy(update={"labels": tuple(labels)})
 
 
 def _some(labels: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ def generated_sounds(count: int) -> Iterator[Sound]:
     """`count` smoke alarms, doorbells, beeps and crickets, and fewer sirens; always the same."""
     rng = np.random.default_rng(0)
     for number in range(count):
-        kinds = [("smoke_alarm", _smoke_alarm), ("doorbell", _doorbell), ("beep", _beep)]
+        kinds = [("smoke_alarm", smoke_alarm), ("doorbell", _doorbell), ("beep", _beep)]
         kinds += [("crickets", _crickets)] + [("siren", _siren)] * (number % 3 == 0)
         for label, make in kinds:
             wave = make(rng)
@@ -36,7 +36,7 @@ def generated_sounds(count: int) -> Iterator[Sound]:
             yield Sound(recording, audio)
 
 
-def _smoke_alarm(rng: np.random.Generator) -> Wave:
+def smoke_alarm(rng: np.random.Generator, pitch_hz: float | None = None) -> Wave:
     """A sounder near 3 kHz, mostly in ISO 8201's three pulses and a pause."""
     pulse_s = rng.uniform(0.08, 0.4)
     three = [rng.uniform(0.45, 0.62), rng.uniform(0.2, 0.52)] * 3 + [0, 1]
@@ -49,7 +49,7 @@ def _smoke_alarm(rng: np.random.Generator) -> Wave:
         [DURATION_S, 0],
     ]
     switch = _switch(rhythms[rng.integers(len(rhythms))])
-    hz = np.full_like(TIME_S, rng.triangular(2_450, 3_200, 3_750))
+    hz = np.full_like(TIME_S, pitch_hz or rng.triangular(2_450, 3_200, 3_750))
     kinds = {"pure": 0.28, "rough": 0.3, "horn": 0.12, "sweep": 0.07, "low": 0.16, "whoop": 0.07}
     kind = rng.choice(list(kinds), p=list(kinds.values()))
     if kind == "low":  # the square wave that wakes the hard of hearing

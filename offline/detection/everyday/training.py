@@ -22,7 +22,7 @@ from offline.detection.everyday.teachers import Teacher, open_teacher
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.everyday.validation import SPLITS, Validation
 from offline.detection.everyday.weights import load_weights
-from offline.detection.export import save
+from offline.detection.graph import save
 from offline.detection.integers import integer_graph
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History

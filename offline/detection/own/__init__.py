@@ -1,1 +1,1 @@
-"""Learning a user's own sounds from a few examples, on the bundled network's embedding."""
+"""Teaching a model from a few examples and false alerts, on its embedding. Needs no torch."""

@@ -27,15 +27,22 @@ class Bank:
         mean, whitening: `(embedding - mean) @ whitening` has about unit variance on such audio.
         scenes: (scenes, steps, size), whitened: a few telling steps of each short
             scene. Scenes of one recording are neighbours.
+        labels: Each scene's clip's. The banks of 0.1.0 and 0.2.0 have none.
     """
 
     network: str
     mean: Floats
     whitening: Floats
     scenes: Floats
+    labels: tuple[str, ...] = ()
 
     def whiten(self, embedding: Floats) -> Floats:
         return (embedding - self.mean) @ self.whitening
+
+    def unwhitened(self) -> Floats:
+        """The scenes as the network gave them, but for rounding."""
+        scenes: Floats = self.scenes @ np.linalg.inv(self.whitening) + self.mean
+        return scenes
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -54,6 +61,7 @@ class Bank:
                 mean=stored["mean"],
                 whitening=stored["whitening"].astype(np.float32),
                 scenes=np.ascontiguousarray(stored["codes"].T) * np.float32(QUANTUM),
+                labels=tuple(map(str, stored.get("labels", ()))),
             )
 
     def save(self, path: Path) -> None:
@@ -62,6 +70,7 @@ class Bank:
             np.savez_compressed(
                 partial,
                 network=self.network,
+                labels=np.array(self.labels, str),
                 mean=self.mean,
                 whitening=self.whitening.astype(np.float16),
                 codes=np.ascontiguousarray(codes.T),  # values of like spread pack better together

@@ -14,13 +14,15 @@ from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
 from offline.detection.everyday.tones import generated_sounds
 from offline.detection.own.bank import BANKS, Bank
 from offline.detection.own.embedding import Embedder, network_digest
+from offline.detection.own.goals import alerts_of
 from offline.detection.own.references import build_space
 from streamsed.audio.samples import Floats, Samples
 from streamsed.detection.corrections.space import SPACES
 from streamsed.model import Model
 
 SCENES, TONES = 3000, 60
-# Speech and the unlabelled sounds vary the most, and speech is heard all day.
+# Speech and the unlabelled sounds vary the most, and speech is heard all day. Alerts
+# are favoured too, as they are what a veto must spare.
 FAVOURED = {"speech": 4, "": 2}
 CUT_S = 4
 # Added to every variance, as a share of their mean, so that near-empty directions stay small.
@@ -30,7 +32,9 @@ _ONE_VOICE = SceneSettings(duration_s=3, voices=((1, 0),))
 
 def build_bank(sounds: Sequence[Sound], model: Model, *, scenes: int = SCENES) -> Bank:
     rng, embedder, embedded = np.random.default_rng(0), Embedder(model), []
-    for audio in _scenes(sounds, rng, scenes):
+    favoured, labels = dict.fromkeys(alerts_of(model.info), 3) | FAVOURED, []
+    for label, audio in _scenes(sounds, favoured, rng, scenes):
+        labels.append(label)
         if rng.random() < 0.3:
             embedder.reset()
         embedded.append(embedder.process(audio)[0].astype(np.float16))
@@ -41,16 +45,24 @@ def build_bank(sounds: Sequence[Sound], model: Model, *, scenes: int = SCENES) -
     whitening /= np.sqrt(np.mean(variances / (variances + SHRINKAGE * variances.mean())))
     whitening = whitening.astype(np.float16).astype(np.float32)
     kept = np.stack([_telling_steps((steps - mean) @ whitening, rng) for steps in embedded])
-    return Bank(network=network_digest(model.path), mean=mean, whitening=whitening, scenes=kept)
+    return Bank(
+        network=network_digest(model.path),
+        mean=mean,
+        whitening=whitening,
+        scenes=kept,
+        labels=tuple(labels),
+    )
 
 
-def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> Iterator[Samples]:
+def _scenes(
+    sounds: Sequence[Sound], favoured: dict[str, int], rng: np.random.Generator, count: int
+) -> Iterator[tuple[str, Samples]]:
     """Through the same rooms and microphones as a user's examples, or those would be learned."""
     sizes = Counter((sound.recording.source, sound.recording.label) for sound in sounds)
     weights = np.array(
         [
             np.sqrt(max(1, row.duration_s / CUT_S) / sizes[row.source, row.label])
-            * FAVOURED.get(row.label, 1)
+            * favoured.get(row.label, 1)
             for row in (sound.recording for sound in sounds)
         ]
     )
@@ -59,7 +71,8 @@ def _scenes(sounds: Sequence[Sound], rng: np.random.Generator, count: int) -> It
         audio = sounds[drawn].audio
         start = rng.integers(max(1, len(audio) - length))
         if clip := prepare_clip(audio[start : start + length], None):
-            yield SceneMixer([clip], classes=1, settings=_ONE_VOICE).scene(rng).audio
+            scene = SceneMixer([clip], classes=1, settings=_ONE_VOICE).scene(rng)
+            yield sounds[drawn].recording.label, scene.audio
 
 
 def _telling_steps(steps: Floats, rng: np.random.Generator) -> Floats:

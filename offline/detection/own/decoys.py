@@ -10,6 +10,7 @@ import soxr
 from scipy import ndimage, signal
 
 from offline.data.scenes import Clip, prepare_clip
+from offline.detection.everyday.tones import smoke_alarm
 from offline.detection.own.locating import unit
 from streamsed.audio.samples import Floats
 from streamsed.model import ModelInfo
@@ -19,6 +20,7 @@ BINS_PER_OCTAVE, LOWEST_HZ, OCTAVES = 48, 200, 5.25
 FIXED_FROM, CLASHES_FROM = 0.4, 0.2
 SHIFTS = (-48, -32, -20, -13, -8, 8, 13, 20, 32, 48)  # in bins; the least is a whole tone
 MAX_COMPARED = 40
+ALARM_PITCHES_HZ = ((450, 600), (2_300, 4_400))
 
 
 def fixed_pitches(clips: Sequence[Clip], *, sample_rate: int) -> dict[int, Floats]:
@@ -46,6 +48,16 @@ def decoys(clips: Sequence[Clip], fixed: dict[int, Floats], info: ModelInfo) -> 
                 faster = soxr.resample(audio, 2 ** (shift / BINS_PER_OCTAVE) * 1000, 1000)
                 if clip := prepare_clip(faster, None, step_length=info.step_length):
                     yield clip
+
+
+def alarms(pitches: Sequence[Floats], rng: np.random.Generator) -> Iterator[Clip]:
+    """Endless smoke alarms near those of the `pitches` that an alarm may have, if there are any."""
+    tops_hz = [LOWEST_HZ * 2 ** ((peaks.argmax() + 0.5) / BINS_PER_OCTAVE) for peaks in pitches]
+    tops_hz = [hz for hz in tops_hz if any(low < hz < high for low, high in ALARM_PITCHES_HZ)]
+    while tops_hz:
+        wave = smoke_alarm(rng, rng.choice(tops_hz) * 2 ** rng.normal(0, 0.05))
+        if clip := prepare_clip(wave[:, None], None):
+            yield clip
 
 
 def _peaks(clip: Clip, sample_rate: int) -> Floats:

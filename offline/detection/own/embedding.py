@@ -10,18 +10,30 @@ from streamsed.audio.samples import Floats, Samples
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import Model
+from streamsed.system.runtime import open_session
 
 
 def network_digest(path: Path) -> str:
     """A hash of the weights behind a model's embedding; its labels and thresholds don't count."""
     graph = onnx.load_from_string(path.read_bytes()).graph
-    needed = ancestors(graph, "embedding")
+    needed = _ancestors(graph, "embedding")
     weights = [onnx.numpy_helper.to_array(w) for w in graph.initializer if w.name in needed]
     digests = sorted(hashlib.sha256(each.tobytes()).digest() for each in weights)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:24]
 
 
-def ancestors(graph: onnx.GraphProto, output: str) -> set[str]:
+def scores_of(model: Model, embedding: Floats, column: int) -> Floats:
+    """(rows, steps, size) -> (rows, steps): what the rest of the model makes of an embedding."""
+    whole = onnx.load_from_string(model.path.read_bytes())
+    rest = onnx.utils.Extractor(whole).extract_model(["features", "embedding"], ["scores"])
+    rows, steps, _ = embedding.shape
+    features = np.zeros((rows, steps * model.info.frames_per_step, model.info.features.size), "f4")
+    inputs = {"features": features, "embedding": embedding}
+    scores: Floats = open_session(rest.SerializeToString()).run(None, inputs)[0][..., column]
+    return scores
+
+
+def _ancestors(graph: onnx.GraphProto, output: str) -> set[str]:
     """The names of `output` and of all the values that it is computed from."""
     needed = {output}
     for node in reversed(graph.node):

@@ -32,12 +32,14 @@ class Folds:
     Attributes:
         of_name: Each usable recording's fold; `count` for one that is never held out.
         blocks: For the only recording of a label, stretches of it are held out instead.
+        shared: The recordings that are tested by a head that learned from their source.
         validation_given: Fold 0 is a validation set, which no head learns from.
     """
 
     of_name: dict[str, int]
     count: int
     blocks: dict[str, list[Block]] = field(default_factory=dict)
+    shared: frozenset[str] = frozenset()
     validation_given: bool = False
 
     @classmethod
@@ -49,7 +51,12 @@ class Folds:
             of_name |= {r.name: 0 for r in held.recordings}
             return cls(of_name=of_name, count=FOLDS, validation_given=True)
         if len(dataset.folds) == 1:
-            dataset = dataset.select(replace(recording, fold=None) for recording in usable)
+            usable = [replace(recording, fold=None) for recording in usable]
+        # The clips that one replay saved are a single group, and may be all that a label has.
+        groups = Counter(label for label, _ in {(k, r.group) for r in usable for k in r.labels})
+        shared = {r.name for r in usable if any(groups[label] == 1 for label in r.labels)}
+        usable = [replace(r, group=r.digest) if r.name in shared else r for r in usable]
+        dataset = dataset.select(usable)
         drawn = min(FOLDS, len({recording.group for recording in usable}))
         splits = cross_validation(dataset, folds=drawn, seed=seed) if drawn > 1 else []
         of_group = {r.group: k for k, (_, _, held) in enumerate(splits) for r in held.recordings}
@@ -59,6 +66,7 @@ class Folds:
         return cls(
             of_name={r.name: of_group.get(r.group, count) for r in usable},
             count=count,
+            shared=frozenset(shared),
             blocks={r.name: blocks for r in lone if len(blocks := _blocks(r, count)) > 1},
         )
 

@@ -1,83 +1,110 @@
-"""Adds a trained head to a model file's graph, and leaves every weight of that as it is."""
+"""Adds taught scorers to a model file's graph, and leaves every weight of that as it is."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
+import numpy as np
 import onnx
-import torch
-from torch import Tensor, nn
+from scipy.special import logit
 
-from offline.detection.export import save, trace
+from offline.detection.graph import END, Graph, save
 from offline.detection.own.bank import Bank
-from offline.detection.own.embedding import ancestors
-from offline.detection.own.heads import Heads
-from streamsed.model import Model, ModelInfo
+from offline.detection.own.heads import BUMP_HEIGHT
+from offline.detection.own.scorers import OFF_BELOW, Scorer
+from streamsed.model import ClassInfo, Model, ModelInfo
+
+VETO_SLOPE = 2.0  # a veto is complete half a logit above its threshold
 
 
-class _Addition(nn.Module):
-    """The last head, with the whitening folded in, after the base's scores or in their place."""
+@dataclass(frozen=True)
+class Column:
+    """A label's score: the higher of the base's and `sound`'s, unless `veto` hears a false alert.
 
-    def __init__(self, heads: Heads, bank: Bank, base: ModelInfo, *, keep_base: bool) -> None:
-        super().__init__()
-        self.heads, self.base, self.keep_base = heads, base, keep_base
-        labels, size = heads.shape[1], len(bank.mean)
-        weight = heads.weight.detach()[:, -labels:]
-        self.weight = torch.from_numpy(bank.whitening) @ weight[:size]
-        self.bias = heads.bias.detach()[-labels:] - torch.from_numpy(bank.mean) @ self.weight
-        self.extras_weight = weight[size:].clone()
+    `kept` is the base's column, if that counts.
+    """
 
-    def forward(self, features: Tensor, embedding: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        """-> the features that the base reads, and the scores."""
-        size, frames = self.base.features.size, self.base.frames_per_step
-        logits = embedding @ self.weight + self.bias
-        if len(self.extras_weight):
-            extras = features[:, frames - 1 :: frames, size:]
-            logits = logits + self.heads.bumps(extras) @ self.extras_weight
-        scores = torch.cat([kept, logits.sigmoid()], dim=2) if self.keep_base else logits.sigmoid()
-        return features[:, :, :size], scores
+    info: ClassInfo
+    kept: int | None = None
+    sound: Scorer | None = None
+    veto: Scorer | None = None
 
 
-def graft(base: Model, heads: Heads, bank: Bank, info: ModelInfo, path: Path) -> None:
-    """Writes `base` with the new labels: `info` ends with them, or has only them."""
-    model = onnx.load_from_string(base.path.read_bytes())
-    graph = model.graph
-    prefix = f"own{len(graph.node)}/"  # differs from that of any earlier graft
-    inputs = {
-        "features": torch.zeros(1, 2 * info.frames_per_step, info.features.size),
-        "embedding": torch.zeros(1, 2, len(bank.mean)),
-        "kept": torch.zeros(1, 2, len(base.info.classes)),
-    }
-    addition = trace(
-        _Addition(heads, bank, base.info, keep_base=len(info.classes) > heads.shape[1]),
-        inputs=inputs,
-        outputs=["known", "scores"],
-        axes={name: {0: "batch", 1: f"{name}_length"} for name in inputs},
-    )
-    added = onnx.compose.add_prefix_graph(addition.graph, prefix)
-    _rename(added, {prefix + name: name for name in ("features", "embedding", "scores")})
-    _rename(graph, {"features": f"{prefix}known", "scores": f"{prefix}kept"})
+@dataclass(frozen=True)
+class Graft:
+    base: Model
+    bank: Bank
+    info: ModelInfo
 
-    first, last = _split(added, output=f"{prefix}known")
-    nodes = [*first, *graph.node, *last]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    graph.initializer.extend(added.initializer)
-    widths = {"features": info.features.size, "scores": len(info.classes)}
-    for value in (*graph.input, *graph.output):
-        if value.name in widths:
-            value.type.tensor_type.shape.dim[2].dim_value = widths[value.name]
-    save(model, info, path)
+    def write(self, columns: Sequence[Column], path: Path, *, head: int = -1) -> None:
+        """With the heads of one fold, or those that ship."""
+        model = onnx.load_from_string(self.base.path.read_bytes())
+        prefix = f"own{len(model.graph.node)}/"  # differs from that of any earlier graft
+        for node in model.graph.node:
+            names = {"features": f"{prefix}known", "scores": f"{prefix}kept"}
+            for values in node.input, node.output:
+                values[:] = [names.get(name, name) for name in values]
+
+        before, after = Graph(f"{prefix}a"), Graph(f"{prefix}b")
+        # As initializers, these would count as weights of the network and change its digest.
+        bounds = [before("Constant", value_ints=[n]) for n in (0, self.base.info.features.size, 2)]
+        before("Slice", "features", *bounds, named=f"{prefix}known")
+        scores = _placed(after, f"{prefix}kept", [each.kept for each in columns], 0)
+        if sounds := [(each.sound, *_onto_thresholds(each)) for each in columns if each.sound]:
+            taught = after("Sigmoid", self._linear(after, sounds, head))
+            scores = after("Max", scores, _placed(after, taught, _ranks(columns, "sound"), 0))
+        if vetoes := [(each.veto, -VETO_SLOPE, 1.0) for each in columns if each.veto]:
+            gates = after("Clip", self._linear(after, vetoes, head), 0.0, 1.0)
+            scores = after("Mul", scores, _placed(after, gates, _ranks(columns, "veto"), 1))
+        after("Identity", scores, named="scores")
+
+        nodes = [*before.nodes, *model.graph.node, *after.nodes]
+        model.graph.ClearField("node")
+        model.graph.node.extend(nodes)
+        model.graph.initializer.extend(after.constants)
+        widths = {"features": self.info.features.size, "scores": len(columns)}
+        for value in (*model.graph.input, *model.graph.output):
+            if value.name in widths:
+                value.type.tensor_type.shape.dim[2].dim_value = widths[value.name]
+        # The patterns rest on what the bundled network makes of an alarm.
+        has_smoke = any(c.info.label == "smoke_alarm" and c.kept is not None for c in columns)
+        changes = {
+            "classes": tuple(each.info for each in columns),
+            "alarm_patterns": self.info.alarm_patterns and has_smoke,
+        }
+        save(model, self.info.model_copy(update=changes), path)
+
+    def _linear(self, graph: Graph, parts: Sequence[tuple[Scorer, float, float]], head: int) -> str:
+        """For each (scorer, slope, level): level + slope * (its logit - its threshold)."""
+        scorers, slopes, levels = zip(*parts, strict=True)
+        weight = np.stack([each.weights[head] for each in scorers], axis=1) * slopes
+        size = len(self.bank.mean)
+        folded = self.bank.whitening @ weight[:size]
+        bias = weight[-1] - self.bank.mean @ folded + levels
+        logits = graph("Add", graph("MatMul", "embedding", folded), bias)
+        if len(weight) == size + 1:
+            return logits
+        heads, frames = scorers[0].heads, self.info.frames_per_step
+        starts = [frames - 1, self.base.info.features.size]
+        extras = graph("Slice", "features", starts, [END, END], [1, 2], [frames, 1])
+        away = graph("Sub", graph("Unsqueeze", extras, [3]), heads.centres)
+        bumps = graph("Exp", graph("Div", graph("Mul", away, away), -(heads.widths**2)))
+        bumps = graph("Reshape", bumps, [0, 0, -1])
+        return graph("Add", logits, graph("MatMul", bumps, BUMP_HEIGHT * weight[size:-1]))
 
 
-def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    for node in graph.node:
-        for values in node.input, node.output:
-            values[:] = [names.get(name, name) for name in values]
+def _onto_thresholds(column: Column) -> tuple[float, float]:
+    """The slope and level at which a scorer's two thresholds become the label's."""
+    off, on = logit(np.clip([column.info.off_threshold, column.info.threshold], 1e-6, 1 - 1e-6))
+    return max(1.0, (on - off) / OFF_BELOW), on
 
 
-def _split(graph: onnx.GraphProto, *, output: str) -> tuple[list[onnx.NodeProto], ...]:
-    """The nodes that `output` needs, which must come before the base's, and the others."""
-    needed = ancestors(graph, output)
-    return tuple(
-        [node for node in graph.node if (node.output[0] in needed) == is_needed]
-        for is_needed in (True, False)
-    )
+def _ranks(columns: Sequence[Column], part: str) -> list[int | None]:
+    numbers = count()
+    return [next(numbers) if getattr(each, part) else None for each in columns]
+
+
+def _placed(graph: Graph, values: str, places: Sequence[int | None], otherwise: float) -> str:
+    padded = graph("Pad", values, [0, 0, 0, 0, 0, 1], float(otherwise))
+    return graph("Gather", padded, [-1 if place is None else place for place in places], axis=2)

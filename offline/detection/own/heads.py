@@ -1,22 +1,19 @@
-"""Linear scorers of the new labels, one for each fold and one that ships, trained side by side."""
+"""Linear scorers of the taught labels, one for each fold and one that ships, fitted together."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn.functional import softplus
+from scipy.special import expit, softmax
 
 from offline.detection.own.bank import Bank
 from offline.detection.own.folds import Folds
 from offline.detection.own.lessons import Lessons
 from offline.detection.own.takes import OFF, ON
-from offline.training.checkpoint import History
-from offline.training.loop import best_device, fit
 from offline.training.schedule import Schedule
 from streamsed.audio.samples import Floats
+from streamsed.system.files import atomic_path
 
 STEPS_PER_EPOCH, LEAST_ROWS, BANK_SCENES = 32, 16, 256
 POSITIVE_WEIGHT, BANK_WEIGHT = 0.05, 2.0
@@ -26,46 +23,34 @@ FOCUS, EVEN_SHARE = 2.0, 0.1
 BUMPS, BUMP_HEIGHT = 12, 12
 
 
-class Heads(nn.Module):
-    """An extra feature is read as bumps over its range, so a middle value can count as well."""
+class Heads:
+    """`weight` is (inputs, heads, labels): the whitened embedding, the extra features, and a bias.
 
-    centres: Tensor
-    widths: Tensor
+    An extra feature is read as bumps over its range, so a middle value can count as well.
+    """
 
     def __init__(self, lessons: Lessons, *, heads: int) -> None:
-        super().__init__()
-        self.shape = (heads, lessons.marks.shape[2])
         heard = lessons.extras[(lessons.marks == ON).any(axis=2)]
         low, high = np.quantile(heard, (0.02, 0.98), axis=0) if heard.size else np.zeros((2, 0))
         margin = np.maximum(high - low, 8) / 4  # at least two samples of delay either side
-        centres = np.linspace(low - margin, high + margin, BUMPS, axis=1, dtype=np.float32)
-        self.register_buffer("centres", torch.from_numpy(centres))
-        self.register_buffer("widths", torch.from_numpy(centres[:, 1:2] - centres[:, :1]))
-        inputs = lessons.embedding.shape[2] + centres.size
-        self.weight = nn.Parameter(torch.zeros(inputs, self.shape[0] * self.shape[1]))
-        self.bias = nn.Parameter(torch.full((self.weight.shape[1],), -4.0))
+        self.centres = np.linspace(low - margin, high + margin, BUMPS, axis=1, dtype=np.float32)
+        self.widths = self.centres[:, 1:2] - self.centres[:, :1]
+        inputs = lessons.embedding.shape[2] + self.centres.size + 1
+        self.weight = np.zeros((inputs, heads, lessons.marks.shape[2]), np.float32)
+        self.weight[-1] = -4
 
-    def forward(self, embedding: Tensor, extras: Tensor) -> Tensor:
-        """(..., size), whitened, and (..., extras) -> logits (..., heads, labels)."""
-        inputs = (
-            torch.cat([embedding, self.bumps(extras)], -1) if self.centres.numel() else embedding
-        )
-        return (inputs @ self.weight + self.bias).reshape(*inputs.shape[:-1], *self.shape)
-
-    def bumps(self, extras: Tensor) -> Tensor:
-        """(batch, steps, extras) -> (batch, steps, extras * BUMPS)."""
-        distances = (extras[..., None] - self.centres) / self.widths
-        return BUMP_HEIGHT * torch.exp(-distances.square()).flatten(2)
+    def inputs(self, embedding: NDArray[np.floating], extras: Floats) -> Floats:
+        """(rows, steps, ...) -> (rows, steps, inputs)."""
+        rows = embedding.shape[:2]
+        bumps = BUMP_HEIGHT * np.exp(-np.square((extras[..., None] - self.centres) / self.widths))
+        parts = embedding, bumps.reshape(*rows, self.centres.size), np.ones((*rows, 1))
+        return np.concatenate(parts, axis=2, dtype=np.float32)
 
     def logits(self, embedding: NDArray[np.floating], extras: Floats, head: int) -> Floats:
         """(rows, steps, ...) -> one head's (rows, steps, labels)."""
-        with torch.no_grad():
-            pieces = [
-                self(*(_tensor(a[at : at + 256], "cpu") for a in (embedding, extras)))[:, :, head]
-                for at in range(0, max(1, len(embedding)), 256)
-            ]
-        logits: Floats = torch.cat(pieces).numpy()
-        return logits
+        pieces = (slice(at, at + 64) for at in range(0, max(1, len(embedding)), 64))
+        weight = np.ascontiguousarray(self.weight[:, head])
+        return np.concatenate([self.inputs(embedding[at], extras[at]) @ weight for at in pieces])
 
 
 def borrowed_extras(lessons: Lessons, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
@@ -84,46 +69,68 @@ def train_heads(
     schedule: Schedule,
     seed: int,
     checkpoint: Path,
-    on_epoch: Callable[[History], None] | None,
+    on_epoch: Callable[[int], None],
 ) -> Heads:
-    """`unlike` is (bank scenes, labels): false where the bank holds the label's own sound."""
-    heads, device = Heads(lessons, heads=folds.count + 1), best_device()
-    learners = folds.learners(lessons.folds)
-    pool = np.flatnonzero(learners.any(axis=1))
-    bank_learners = folds.of_bank(len(unlike))[:, None] != np.arange(folds.count + 1)
-    # A label counts the same however seldom it is heard.
-    rows_with = learners.T.astype(np.float32) @ (lessons.marks == ON).any(axis=1)
-    rarity = _tensor(len(pool) / np.maximum(rows_with, 1), device)
-    batch_size = max(LEAST_ROWS, len(pool) // STEPS_PER_EPOCH)
+    """Adam with decoupled weight decay.
 
-    def losses(rng: np.random.Generator) -> Iterator[Tensor]:
-        bank_extras = borrowed_extras(lessons, bank.scenes.shape[:2], rng)
-        while True:
-            rows, drawn = rng.choice(pool, batch_size), rng.integers(len(unlike), size=BANK_SCENES)
-            logits = heads(*(_tensor(a[rows], device) for a in (lessons.embedding, lessons.extras)))
-            marks, learns = lessons.marks[rows][:, :, None], learners[rows][:, None, :, None]
-            on, off = (_tensor((marks == mark) & learns, device) for mark in (ON, OFF))
-            best = (FOCUS * logits.detach() - 1e4 * (1 - on)).softmax(dim=1) * on
-            shares = torch.lerp(best, on / on.sum(dim=1, keepdim=True).clamp(min=1), EVEN_SHARE)
-            misses = (softplus(-logits) * shares).sum(dim=1).mean(dim=0) * rarity
-            false = (softplus(logits) * off).mean(dim=(0, 1))
-
-            logits = heads(*(_tensor(a[drawn], device) for a in (bank.scenes, bank_extras)))
-            counts = _tensor(bank_learners[drawn][:, :, None] & unlike[drawn][:, None], device)
-            everyday = (softplus(logits).mean(dim=1) * counts).mean(dim=0)
-            yield (POSITIVE_WEIGHT * misses + false + BANK_WEIGHT * everyday).mean()
-
-    fit(
-        heads,
-        losses,
-        schedule=schedule,
-        steps_per_epoch=STEPS_PER_EPOCH,
-        seed=seed,
-        checkpoint=checkpoint,
-        on_epoch=on_epoch,
-    )
+    `unlike` is (bank scenes, labels): false where the bank holds the label's own sound.
+    """
+    heads = Heads(lessons, heads=folds.count + 1)
+    state, done = np.stack([heads.weight, *np.zeros((2, *heads.weight.shape), np.float32)]), 0
+    if checkpoint.exists():
+        with np.load(checkpoint) as stored:
+            state, done = stored["state"], int(stored["epochs"])
+    heads.weight, mean, square = state
+    first, second = schedule.betas
+    for epoch in range(done, schedule.epochs):
+        rng = np.random.default_rng([seed, epoch])
+        gradients = _gradients(heads, lessons, bank, folds, unlike, rng)
+        for step in range(epoch * STEPS_PER_EPOCH, (epoch + 1) * STEPS_PER_EPOCH):
+            gradient = next(gradients)
+            if schedule.clip_norm:
+                gradient *= min(1, schedule.clip_norm / float(np.linalg.norm(gradient)))
+            mean += (1 - first) * (gradient - mean)
+            square += (1 - second) * (gradient**2 - square)
+            spread = np.sqrt(square / (1 - second ** (step + 1))) + 1e-8
+            rate = schedule.rate_at(step, schedule.epochs * STEPS_PER_EPOCH)
+            heads.weight[:-1] *= 1 - rate * schedule.weight_decay
+            heads.weight -= rate / (1 - first ** (step + 1)) * mean / spread
+        with atomic_path(checkpoint) as partial, partial.open("wb") as file:
+            np.savez(file, state=state, epochs=epoch + 1)
+        on_epoch(epoch + 1)
     return heads
 
 
-def _tensor(values: NDArray[np.generic], device: torch.device | str) -> Tensor:
-    return torch.tensor(values, device=device).float()
+def _gradients(
+    heads: Heads,
+    lessons: Lessons,
+    bank: Bank,
+    folds: Folds,
+    unlike: NDArray[np.bool],
+    rng: np.random.Generator,
+) -> Iterator[Floats]:
+    """Of the cross-entropy of one batch after another. Axes are (rows, steps, heads, labels)."""
+    learners = folds.learners(lessons.folds)
+    pool = np.flatnonzero(learners.any(axis=1))
+    bank_learners = folds.of_bank(len(bank.scenes))[:, None] != np.arange(folds.count + 1)
+    bank_extras = borrowed_extras(lessons, bank.scenes.shape[:2], rng)
+    # A label counts the same however seldom it is heard.
+    rows_with = learners.T.astype(np.float32) @ (lessons.marks == ON).any(axis=1)
+    rarity = len(pool) / np.maximum(rows_with, 1)
+    while True:
+        rows = rng.choice(pool, max(LEAST_ROWS, len(pool) // STEPS_PER_EPOCH))
+        inputs = heads.inputs(lessons.embedding[rows], lessons.extras[rows])
+        logits = np.tensordot(inputs, heads.weight, 1)
+        marks, learns = lessons.marks[rows][:, :, None], learners[rows][:, None, :, None]
+        on, off = (((marks == mark) & learns).astype(np.float32) for mark in (ON, OFF))
+        best = softmax(FOCUS * logits - 1e4 * (1 - on), axis=1)
+        shares = on * ((1 - EVEN_SHARE) * best + EVEN_SHARE / on.sum(1, keepdims=True).clip(1))
+        scores = expit(logits)
+        errors = POSITIVE_WEIGHT * rarity * shares * (scores - 1) + off * scores / off.shape[1]
+        gradient = np.tensordot(inputs, errors / len(rows), ((0, 1), (0, 1)))
+
+        drawn = rng.integers(len(bank.scenes), size=BANK_SCENES)
+        inputs = heads.inputs(bank.scenes[drawn], bank_extras[drawn])
+        counts = bank_learners[drawn][:, None, :, None] * unlike[drawn][:, None, None]
+        errors = BANK_WEIGHT * counts * expit(np.tensordot(inputs, heads.weight, 1))
+        yield gradient + np.tensordot(inputs, errors / inputs[..., 0].size, ((0, 1), (0, 1)))

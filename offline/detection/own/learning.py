@@ -1,34 +1,30 @@
-"""From a data set to a model file that also knows its labels."""
+"""From a data set to a model file that knows its sounds, and no longer gives its false alerts."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import replace as changed
 from pathlib import Path
-
-import numpy as np
-from scipy.special import expit
 
 from offline.data.dataset import Dataset
 from offline.data.layouts.entries import counted
+from offline.detection.own.bandwidth import too_high
 from offline.detection.own.bank import Bank
+from offline.detection.own.choosing import first_columns, improve, only
 from offline.detection.own.embedding import Embedder
 from offline.detection.own.folds import Folds
-from offline.detection.own.graft import graft
-from offline.detection.own.heads import train_heads
-from offline.detection.own.lessons import Lessons, packed_lessons, scene_count
+from offline.detection.own.goals import Goals, false_label
+from offline.detection.own.graft import Graft
+from offline.detection.own.held_out import HeldOut
 from offline.detection.own.locating import located
-from offline.detection.own.lookalikes import unlike_scenes
-from offline.detection.own.results import LabelResult, count_held_out
+from offline.detection.own.results import LabelResult
+from offline.detection.own.scorers import Progress, Scorer, fit_sounds
 from offline.detection.own.settings import OwnSettings
-from offline.detection.own.takes import ON, read_takes
-from offline.detection.own.thresholds import HeldOutPeaks
-from offline.training.cache import cached_array, checkpoint_path, fingerprint
+from offline.detection.own.takes import ON, Take, read_takes
+from offline.detection.own.vetoes import fit_veto
 from offline.training.output import check_out
-from streamsed.labels import spelled
-from streamsed.model import ClassInfo, Model
+from streamsed.model import Model
 from streamsed.system.errors import StreamsedError
 
-MAX_LABELS = 200
-OFF_BELOW = 0.7  # logits under the threshold at which an event ends
+LIKE_AN_ALARM = "also fires on smoke alarms of its pitch, which it is too like"
 
 
 def learn(
@@ -38,101 +34,97 @@ def learn(
     settings: OwnSettings | None = None,
     base: Model | None = None,
     only_new: bool = False,
+    replace: bool = False,
     seed: int = 0,
-    on_progress: Callable[[float], None] = lambda _: None,
+    on_progress: Progress = lambda _: None,
 ) -> list[LabelResult]:
-    """Writes `base`, or the bundled model, with the data set's labels added.
+    """Writes `base`, or the bundled model, with the data set's labels added or improved.
 
-    `on_progress` is given the share of the work that is done.
+    A label of the base is changed only where that does better on held-out recordings, or with
+    `replace`, which learns it anew. If no label is changed, nothing is written. `only_new` drops
+    the labels that the data does not name. `on_progress` is given the share that is done.
     """
     settings, base = settings or OwnSettings(), base or Model.load()
     check_out(out)
     bank = Bank.of(base)
-    _check(dataset, base, only_new=only_new)
     on_progress(0)
+    goals = Goals.of(dataset, base, anew=replace)
     embedder = Embedder(base, settings.features(base.info.features))
-    folds = Folds.of(dataset, seed=seed)
-    usable = dataset.select(r for r in dataset.recordings if r.name in folds.of_name)
-    takes = read_takes(usable, embedder, bank, seed=seed)
-    takes = list(folds.dealt(located(takes, bank, base.info), base.info)) if takes else []
-    taught = [t for t in takes if t.recording.subset != "validation"]
-    if unheard := [
-        label
-        for column, label in enumerate(dataset.labels)
-        if not any((take.marks[:, column] == ON).any() for take in taught)
-    ]:
-        raise StreamsedError(
-            f"{dataset.root}: the training audio has no sound of {counted(unheard, 'label')}"
-        )
+    folds = Folds.of(goals.dataset, seed=seed)
+    takes = _takes(goals, folds, embedder, bank, seed)
+    sounds, vetoes = _fit(goals, takes, embedder, bank, folds, settings, seed, on_progress)
 
-    labels = len(dataset.labels)
-    shares = iter(np.linspace(0.1, 0.7, scene_count(settings, labels) + folds.count + 1))
-    recordings = [replace(recording, audio=None) for recording in usable.recordings]
-    key = fingerprint(settings, embedder.features, bank, recordings, dataset.labels, seed)
-    cached = cached_array(
-        key,
-        lambda: packed_lessons(
-            takes,
-            embedder=embedder,
-            bank=bank,
-            settings=settings,
-            seed=seed,
-            on_scene=lambda: on_progress(next(shares)),
-        ),
-    )
-    lessons = Lessons.unpacked(np.load(cached), size=len(bank.mean), labels=labels)
-    unlike, checkpoint = unlike_scenes(taught, bank), checkpoint_path(key)
-    heads = train_heads(
-        lessons,
-        bank,
-        folds,
-        unlike=unlike,
-        schedule=settings.schedule,
-        seed=seed,
-        checkpoint=checkpoint,
-        on_epoch=lambda history: on_progress(0.7 + 0.3 * history.epochs / settings.schedule.epochs),
-    )
-
-    peaks = HeldOutPeaks.of_labels(heads, lessons, bank, folds, unlike)
-    results = [
-        LabelResult(info=_class(label, each.threshold(), settings))
-        for label, each in zip(dataset.labels, peaks, strict=True)
-    ]
-    count_held_out(results, takes, heads, folds, base.info.step_s)
-    classes = (*(() if only_new else base.info.classes), *(result.info for result in results))
-    patterns = base.info.alarm_patterns and not only_new  # a smoke_alarm of one's own is left alone
-    info = base.info.model_copy(
-        update={"features": embedder.features, "classes": classes, "alarm_patterns": patterns}
-    )
-    graft(base, heads, bank, info, out)
-    # They serve only to go on after an interruption, and can be hundreds of megabytes.
-    cached.unlink(missing_ok=True)
-    checkpoint.unlink(missing_ok=True)
+    named = list(dict.fromkeys([*goals.sounds, *goals.denied]))
+    anew = {k: sound for k, sound in sounds.items() if replace or k not in base.info.labels}
+    columns = first_columns(base.info, anew, hold_s=settings.hold_s)
+    columns = only(columns, named, base.info) if only_new else columns
+    graft = Graft(base, bank, base.info.model_copy(update={"features": embedder.features}))
+    held_out = HeldOut(graft, takes, goals.dataset.labels, folds)
+    results = improve(columns, named, sounds, vetoes, held_out)
+    for result in results:
+        if result.advice != "good":
+            rate = base.info.features.sample_rate
+            result.cause = too_high(goals.dataset.recordings, result.info.label, rate)
+        if (sound := columns[result.info.label].sound) and sound.hears_alarms:
+            result.cause = result.cause or LIKE_AN_ALARM
+    if any(result.is_changed for result in results):
+        graft.write([*columns.values()], out)
+    on_progress(1)
     return results
 
 
-def _class(label: str, logit: float, settings: OwnSettings) -> ClassInfo:
-    return ClassInfo(
-        label=label,
-        threshold=float(f"{expit(logit):.4g}"),
-        off_threshold=float(f"{expit(logit - OFF_BELOW):.4g}"),
-        hold_s=settings.hold_s,
-        note="learned by `streamsed train`",
-    )
+def _takes(goals: Goals, folds: Folds, embedder: Embedder, bank: Bank, seed: int) -> list[Take]:
+    dataset, info = goals.dataset, embedder.model.info
+    usable = dataset.select(r for r in dataset.recordings if r.name in folds.of_name)
+    takes = read_takes(usable, embedder, bank, seed=seed)
+    takes = list(folds.dealt(located(takes, bank, info), info)) if takes else []
+    taught = [take for take in takes if take.recording.subset != "validation"]
+    if unheard := [
+        label
+        for column, label in enumerate(goals.sounds)
+        if not any((take.marks[:, column] == ON).any() for take in taught)
+    ]:
+        cause = too_high(usable.recordings, unheard[0], info.features.sample_rate)
+        raise StreamsedError(
+            f"{dataset.root}: the training audio has no sound of {counted(unheard, 'label')}"
+            + (cause and f"; {cause}")
+        )
+    return takes
 
 
-def _check(dataset: Dataset, base: Model, *, only_new: bool) -> None:
-    if not dataset.labels:
-        raise StreamsedError(f"{dataset.root}: only background audio, and no sound to learn")
-    if len(dataset.labels) > MAX_LABELS:
-        raise StreamsedError(
-            f"{dataset.root}: {len(dataset.labels)} labels, but at most {MAX_LABELS} can be "
-            "learned at once; --label-map joins labels"
+def _fit(
+    goals: Goals,
+    takes: Sequence[Take],
+    embedder: Embedder,
+    bank: Bank,
+    folds: Folds,
+    settings: OwnSettings,
+    seed: int,
+    on_progress: Progress,
+) -> tuple[dict[str, Scorer], dict[str, Scorer]]:
+    """The scorers of the sounds, fitted together, and the vetoes, each on its own."""
+    labels, base = goals.dataset.labels, embedder.model
+    share = 0.9 / (bool(goals.sounds) + len(goals.denied))
+
+    def marked_for(names: Sequence[str]) -> list[Take]:
+        columns = [labels.index(name) for name in names if name in labels]
+        return [changed(take, marks=take.marks[:, columns]) for take in takes]
+
+    sounds, vetoes = {}, {}
+    if goals.sounds:
+        sounds = fit_sounds(
+            marked_for(goals.sounds),
+            goals.sounds,
+            embedder,
+            bank,
+            folds,
+            settings=settings,
+            seed=seed,
+            on_progress=lambda done: on_progress(share * done),
         )
-    known = {spelled(label) for label in base.info.labels}
-    taken = [label for label in dataset.labels if spelled(label) in known]
-    if taken and not only_new:
-        raise StreamsedError(
-            f"{base.path.name} already has {counted(taken, 'label')}; give yours another name, "
-            f"such as {'my_' + taken[0]!r}, or keep only your labels with --only-new"
-        )
+    for number, label in enumerate(goals.denied, bool(goals.sounds)):
+        own, column = marked_for([false_label(label), label]), base.info.labels.index(label)
+        if any((t.marks[:, 0] == ON).any() for t in own if t.recording.subset != "validation"):
+            vetoes[label] = fit_veto(own, base, column, bank, folds, seed=seed)
+        on_progress(share * (number + 1))
+    return sounds, vetoes

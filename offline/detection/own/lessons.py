@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from offline.data.scenes import Clip, Scene, SceneMixer, prepare_clip
 from offline.detection.own.bank import Bank
-from offline.detection.own.decoys import decoys, fixed_pitches
+from offline.detection.own.decoys import alarms, decoys, fixed_pitches
 from offline.detection.own.embedding import Embedder
 from offline.detection.own.settings import OwnSettings
 from offline.detection.own.takes import FADING_S, OFF, ON, UNSURE, Marks, Take, runs, spread
@@ -19,24 +20,28 @@ from streamsed.model import ModelInfo
 MAX_MIXED_S = 9000
 SHORTEST_NEGATIVE_S = 0.5
 FIXED_PITCH_OCTAVES = 0.04
+ALARM_SHARE = 0.4  # as many again, where a sound has the pitch of a smoke alarm
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Lessons:
-    """Rows of equal length: (rows, steps, ...) as in `Take`, and each row's fold."""
+    """Rows of equal length: (rows, steps, ...) as in `Take`, each row's fold, and
+    whether it is a scene of generated smoke alarms."""
 
     embedding: NDArray[np.float16]
     extras: Floats
     marks: Marks
     folds: NDArray[np.int64]
+    is_alarm: NDArray[np.bool]
 
     @classmethod
     def unpacked(cls, packed: NDArray[np.float16], *, size: int, labels: int) -> Self:
         return cls(
             embedding=packed[..., :size],
-            extras=packed[..., size : -labels - 1].astype(np.float32),
-            marks=packed[..., -labels - 1 : -1].astype(np.int8),
-            folds=packed[:, 0, -1].astype(np.int64),
+            extras=packed[..., size : -labels - 2].astype(np.float32),
+            marks=packed[..., -labels - 2 : -2].astype(np.int8),
+            folds=packed[:, 0, -2].astype(np.int64),
+            is_alarm=packed[:, 0, -1] > 0,
         )
 
 
@@ -52,10 +57,14 @@ def packed_lessons(
     embedder: Embedder,
     bank: Bank,
     settings: OwnSettings,
+    no_alarms: Sequence[bool],
     seed: int,
-    on_scene: Callable[[], None],
+    on_progress: Callable[[float], None],
 ) -> NDArray[np.float16]:
-    """One array, for the cache. A scene holds sounds of one fold only."""
+    """One array, for the cache. A scene holds sounds of one fold only.
+
+    `no_alarms` says which labels must not fire on a smoke alarm.
+    """
     info, rng = embedder.model.info, np.random.default_rng(seed)
     steps = round(settings.scenes.duration_s / info.step_s)
     clips: dict[int, list[Clip]] = {}
@@ -68,11 +77,17 @@ def packed_lessons(
     labels = takes[0].marks.shape[1]
     everything = [clip for group in clips.values() for clip in group]
     fixed = fixed_pitches(everything, sample_rate=info.features.sample_rate)
-    for fold, group in sorted(clips.items()):
-        scenes = _scenes(group, fixed, labels=labels, settings=settings, info=info, rng=rng)
-        for _ in range(-(-scene_count(settings, labels) // len(clips))):
-            scene = next(scenes)
+    each_fold = -(-scene_count(settings, labels) // max(1, len(clips)))
+    pitches = [peaks for label, peaks in fixed.items() if no_alarms[label]]
+    for done, (fold, group) in enumerate(sorted(clips.items())):
+        mixed = _scenes(group, fixed, labels=labels, settings=settings, info=info, rng=rng)
+        alarmed = _alarm_scenes(pitches, labels=labels, settings=settings, rng=rng)
+        scenes = chain(islice(mixed, each_fold), islice(alarmed, round(ALARM_SHARE * each_fold)))
+        for number, scene in enumerate(scenes):
+            is_alarm = number >= each_fold
             marks = np.where(scene.weights > 0, scene.targets, UNSURE).astype(np.int8)
+            if is_alarm:
+                marks[:, np.logical_not(no_alarms)] = UNSURE
             # Most scenes go on from the last, as a stream's state is seldom a fresh one.
             if rng.random() < 0.3:
                 embedder.reset()
@@ -80,21 +95,29 @@ def packed_lessons(
                 start = marks[: round(FADING_S / info.step_s)]
                 start[start == OFF] = UNSURE
             embedding, extras = embedder.process(scene.audio)
-            rows += _rows(bank.whiten(embedding), extras, marks, fold=fold, steps=steps)
-            on_scene()
+            rows += _rows(
+                bank.whiten(embedding), extras, marks, fold=fold, steps=steps, is_alarm=is_alarm
+            )
+            on_progress((done + min(1, number / each_fold)) / len(clips))
         embedder.reset()
     return np.stack(rows)
 
 
 def _rows(
-    embedding: NDArray[np.floating], extras: Floats, marks: Marks, *, fold: int, steps: int
+    embedding: NDArray[np.floating],
+    extras: Floats,
+    marks: Marks,
+    *,
+    fold: int,
+    steps: int,
+    is_alarm: bool = False,
 ) -> list[NDArray[np.float16]]:
     rest = ((0, -len(marks) % steps), (0, 0))
     columns = (
         np.pad(embedding, rest),
         np.pad(extras, rest, mode="edge") if extras.size else np.pad(extras, rest),
         np.pad(marks, rest, constant_values=UNSURE),
-        np.full((len(marks) + rest[0][1], 1), fold),
+        np.full((len(marks) + rest[0][1], 2), (fold, is_alarm)),
     )
     joined = np.concatenate(columns, axis=1, dtype=np.float16, casting="unsafe")
     return list(joined.reshape(-1, steps, joined.shape[1]))
@@ -148,3 +171,11 @@ def _scenes(
             mixers += [mixer] * len({clip.label for clip in group})
     while True:
         yield mixers[rng.integers(len(mixers))].scene(rng)
+
+
+def _alarm_scenes(
+    pitches: Sequence[Floats], *, labels: int, settings: OwnSettings, rng: np.random.Generator
+) -> Iterator[Scene]:
+    alone = settings.scenes.model_copy(update={"voices": ((1, 0),), "speed_chance": 0})
+    for clip in alarms(pitches, rng):
+        yield SceneMixer([clip], classes=labels, settings=alone).scene(rng)

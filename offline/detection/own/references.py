@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from offline.data.audio import SAMPLE_RATE, Sound
 from offline.data.scenes import acoustics
 from offline.detection.own.bank import Bank
+from offline.detection.own.goals import alerts_of
 from streamsed.audio.samples import Floats, Samples
 from streamsed.detection.corrections.prints import SCORED_BY_RULE, covering, telling_steps
 from streamsed.detection.corrections.space import MAX_WIDTH, Space, probe_of, unit
 from streamsed.detection.detector import Detector
 from streamsed.model import Model
 
-ALERTS = "smoke_alarm glass_break baby_cry scream gunshot doorbell dog siren knock cough"
 CLIPS, STEPS_A_CLIP, CUT_S, LEAD_S = 120, 5, 5, 1
 
 
@@ -32,7 +32,7 @@ def build_space(sounds: Sequence[Sound], model: Model, bank: Bank, *, clips: int
     )
     rng, alerts = np.random.default_rng(0), {}
     for each in model.info.classes:
-        if each.label in ALERTS.split() or "alerts" in each.groups:
+        if each.label in alerts_of(model.info):
             drawn = _of_all_sources(
                 [s for s in sounds if s.recording.label == each.label], clips, rng
             )

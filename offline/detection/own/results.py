@@ -1,104 +1,108 @@
-"""How each new label did on the user's own recordings while they were held out."""
+"""How each taught label did on the user's own recordings while they were held out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-from scipy.special import expit
-
-from offline.detection.evaluation.systems import tracked
-from offline.detection.own.folds import Folds
-from offline.detection.own.heads import Heads
-from offline.detection.own.takes import FADING_S, OFF, ON, Take, runs
 from offline.training.tables import markdown_table
 from streamsed.model import ClassInfo
-from streamsed.system.text import printable
 
 ENOUGH_EXAMPLES, GOOD_RECALL, MOST_FALSE_PER_EXAMPLE = 5, 0.8, 0.2
 
 
 @dataclass(kw_only=True)
-class LabelResult:
-    """An example is a clip, or an event in a recording with times."""
+class Counts:
+    """An example is a clip, or an event in a recording with times.
 
-    info: ClassInfo
+    `false_alerts` are those of the base that still come, and `false_events` any where the label
+    is not. `wrong_steps` are missed or false, in recordings with times.
+    """
+
     examples: int = 0
     tested: int = 0
     found: int = 0
     false_events: int = 0
+    false_alerts: int = 0
+    wrong_steps: int = 0
     same_recording: bool = False  # some were tested beside others of their recording
+
+    def beats(self, other: "Counts") -> bool:
+        """Better in something that a user sees, and worse in nothing."""
+        gains = (
+            self.found - other.found,
+            other.false_events - self.false_events,
+            other.false_alerts - self.false_alerts,
+        )
+        return max(gains) > 0 and min(*gains, other.wrong_steps - self.wrong_steps) >= 0
+
+
+@dataclass(kw_only=True)
+class LabelResult(Counts):
+    """`before` is how the base did, if it has the label. `cause` says why a label must fail."""
+
+    info: ClassInfo
+    before: Counts | None = None
+    is_changed: bool = True
+    cause: str = ""
 
     @property
     def advice(self) -> str:
-        if not self.tested:
+        if self.cause:
+            return self.cause
+        if not self.is_changed:
+            return f"left as it was: {self._why_unchanged}"
+        if self.examples and not self.tested:
             return "not tested: needs examples in another recording"
         if self.found < GOOD_RECALL * self.tested:
             return "needs more examples"
-        if self.false_events > MOST_FALSE_PER_EXAMPLE * self.tested:
+        if self.before and self.false_alerts > (1 - GOOD_RECALL) * self.before.false_alerts:
+            return "some false alerts remain: needs more of them"
+        if not self.before and self.false_events > MOST_FALSE_PER_EXAMPLE * self.tested:
             return "fires on other sounds: needs more examples of both"
-        if self.examples < ENOUGH_EXAMPLES:
+        if 0 < self.examples < ENOUGH_EXAMPLES:
             return "needs more examples to be sure"
         return "add another recording to be sure" if self.same_recording else "good"
 
+    @property
+    def _why_unchanged(self) -> str:
+        if self.false_alerts:
+            return "its false alerts are too like the real sound"
+        if self.examples and not self.tested:
+            return "a change needs examples in another recording to be tested on"
+        if self.found == self.tested:
+            return "the model already gets these right"
+        return "learning from these did no better"
 
-def count_held_out(
-    results: Sequence[LabelResult], takes: Sequence[Take], heads: Heads, folds: Folds, step_s: float
-) -> None:
-    """Counts into `results` what the tracker makes of each take, scored by its fold's head."""
-    fold_of = np.array([take.fold for take in takes])
-    heard = np.stack([(take.marks == ON).any(axis=0) for take in takes])
-    known = folds.learners(fold_of).T @ heard
-    examples: dict[tuple[int, object], list[bool]] = defaultdict(list)
-    for take, fold in zip(takes, fold_of, strict=True):
-        scores = expit(heads.logits(take.embedding[None], take.extras[None], fold)[0])
-        found = tracked(scores, np.arange(len(scores) + 1.0) * step_s, [r.info for r in results])
-        for column, result in enumerate(results):
-            marks = take.marks[:, column]
-            events = [
-                slice(round(e.onset_s / step_s), round(e.offset_s / step_s) + 1)
-                for e in found
-                if e.label == result.info.label
-            ]
-            is_tested = fold < folds.count and known[fold, column]
-            if is_tested:
-                result.false_events += sum(bool((marks[steps] == OFF).all()) for steps in events)
-            for steps in runs(marks == ON):
-                result.same_recording |= take.recording.name in folds.blocks
-                key = take.recording.name, _onset_s(take, steps.start * step_s, result.info.label)
-                # A short sound may be recognised only once it is over.
-                late = steps.stop + round(FADING_S / step_s)
-                hit = any(event.start < late and steps.start < event.stop for event in events)
-                examples[column, key] += [hit] * bool(is_tested)
-    for (column, _), hits in examples.items():
-        results[column].examples += 1
-        results[column].tested += bool(hits)
-        results[column].found += any(hits)
-
-
-def _onset_s(take: Take, at_s: float, label: str) -> float:
-    """Where the annotation began, so that an example counts once, however it was cut up."""
-    latest_s = take.start_s + at_s + FADING_S
-    onsets_s = (each.onset_s for each in take.recording.annotations if each.label == label)
-    return max(onset_s for onset_s in onsets_s if onset_s <= latest_s)
-
-
-def _found(result: LabelResult) -> str:
-    note = ", same recording" * result.same_recording
-    return f"{result.found} of {result.tested}{note}" if result.tested else "-"
+    def as_json(self) -> dict[str, Any]:
+        counts = ("examples", "tested", "found", "false_events")
+        return {
+            "label": self.info.label,
+            **{name: getattr(self, name) for name in counts},
+            "found_before": self.before and self.before.found,
+            "false_alerts": self.before.false_alerts if self.before else 0,
+            "false_alerts_left": self.false_alerts,
+            "threshold": self.info.threshold,
+            "is_written": self.is_changed,
+            "advice": self.advice,
+        }
 
 
 def results_table(results: Sequence[LabelResult]) -> str:
     header = ["label", "examples", "found when held out", "false events", "threshold", "advice"]
-    rows = [
-        [
-            printable(result.info.label),
-            str(result.examples),
-            _found(result),
-            str(result.false_events) if result.tested else "-",
-            f"{result.info.threshold:.2f}",
-            result.advice,
-        ]
-        for result in results
+    return markdown_table(header, list(map(_row, results)))
+
+
+def _row(result: LabelResult) -> list[str]:
+    found = f"{result.found} of {result.tested}{', same recording' * result.same_recording}"
+    false = str(max(result.false_events, result.false_alerts))
+    if before := result.before:
+        found += f" (was {before.found})"
+        false += f" (was {max(before.false_events, before.false_alerts)})"
+    return [
+        result.info.label,
+        str(result.examples),
+        found if result.tested else "-",
+        false if result.tested or before else "-",
+        f"{result.info.threshold:.2f}",
+        result.advice,
     ]
-    return markdown_table(header, rows)

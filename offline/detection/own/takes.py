@@ -10,14 +10,15 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
+from offline.data.audio import check_channels
 from offline.data.dataset import Dataset, Recording
 from offline.detection.metrics.segments import event_roll
 from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
+from offline.detection.own.goals import false_label
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats, Samples
-from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Take:
 
 def read_takes(dataset: Dataset, embedder: Embedder, bank: Bank, *, seed: int) -> list[Take]:
     takes, info = [], embedder.model.info
+    sounds = [label for label in dataset.labels if not label.endswith(false_label(""))]
     for recording, starts_s in _chosen(dataset, seed).items():
         for start_s, audio in _stretches(recording, starts_s, embedder):
             embedder.reset()
@@ -64,13 +66,17 @@ def read_takes(dataset: Dataset, embedder: Embedder, bank: Bank, *, seed: int) -
                 if a.offset_s > start_s
             ]
             on = event_roll(later, dataset.labels, duration_s=TAKE_S + 1, segment_s=info.step_s)
+            marks = with_fading(on[: len(embedding)].astype(np.int8), step_s=info.step_s)
+            if recording.is_partial and not recording.labels & set(sounds):
+                denied = {each.label for each in recording.denied}
+                marks[:, [n for n, label in enumerate(sounds) if label not in denied]] = UNSURE
             take = Take(
                 recording=recording,
                 start_s=start_s,
                 audio=audio.astype(np.float16),
                 embedding=bank.whiten(embedding).astype(np.float16),
                 extras=extras.copy(),
-                marks=with_fading(on[: len(embedding)].astype(np.int8), step_s=info.step_s),
+                marks=marks,
             )
             takes.append(take)
     return takes
@@ -126,15 +132,11 @@ def _stretches(
 ) -> Iterator[tuple[int, Samples]]:
     features = embedder.features
     with Decoder(recording.path) as decoder:
-        if features.needs_stereo and decoder.channels != 2:
-            raise StreamsedError(
-                f"{recording.path}: the features {features.features} need two channels, "
-                f"but it has {decoder.channels}"
-            )
         blocks = islice(decoder.blocks(TAKE_S), max(starts_s) // TAKE_S + 1)
         for number, block in enumerate(blocks):
             if number * TAKE_S not in starts_s:
                 continue
+            check_channels(recording.path, block, features)
             if not features.needs_stereo:
                 # A mean would cancel channels in opposite phase.
                 block = block[:, [block.var(axis=0).argmax()]]

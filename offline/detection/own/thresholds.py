@@ -15,16 +15,19 @@ from streamsed.audio.samples import Floats
 
 # Shares of the bank's scenes that may reach the threshold: if the examples allow, and at worst.
 STRICT, LOOSE = 0.001, 0.003
+ALARMS = 0.05  # of the generated ones at its pitch
 OWN_NEGATIVES, KEPT_POSITIVES = 0.03, 0.75
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HeldOutPeaks:
-    """One label's highest logit in each held-out row: with its sound, without, and of the bank."""
+    """One label's highest logit in each held-out row: with its sound, without, of the bank,
+    and with a smoke alarm."""
 
     positives: Floats
     negatives: Floats
     everyday: Floats
+    alarms: Floats
 
     @classmethod
     def of_labels(
@@ -45,7 +48,10 @@ class HeldOutPeaks:
         return [
             cls(
                 positives=positives[np.isfinite(positives)],
-                negatives=negatives[np.isfinite(negatives) & ~np.isfinite(positives)],
+                negatives=negatives[
+                    np.isfinite(negatives) & ~np.isfinite(positives) & ~lessons.is_alarm
+                ],
+                alarms=negatives[np.isfinite(negatives) & lessons.is_alarm],
                 everyday=scenes[counted],
             )
             for positives, negatives, scenes, counted in zip(
@@ -53,7 +59,7 @@ class HeldOutPeaks:
             )
         ]
 
-    def threshold(self) -> float:
+    def threshold(self, *, is_strict: bool) -> float:
         """As a logit: midway if the sound stands clear of the rest, or as low as the rest allow."""
         strict, loose = np.quantile(self.everyday, (1 - STRICT, 1 - LOOSE))
         if len(self.negatives):
@@ -62,4 +68,11 @@ class HeldOutPeaks:
         if not len(self.positives):
             return float(strict)
         weak = np.quantile(self.positives, 1 - KEPT_POSITIVES)
-        return float(max(loose, min(weak, (strict + weak) / 2)))
+        threshold = max(strict if is_strict else loose, min(weak, (strict + weak) / 2))
+        if len(self.alarms):
+            safe = np.quantile(self.alarms, 1 - ALARMS)
+            threshold = max(threshold, safe if safe < np.median(self.positives) else threshold)
+        return float(threshold)
+
+    def hears_alarms(self, threshold: float) -> bool:
+        return bool((self.alarms > threshold).sum() > 2 * ALARMS * len(self.alarms))

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import torch
 
-from offline.detection.export import save
+from offline.detection.graph import save
 from offline.detection.integers import integer_graph
 from offline.detection.network import ConvLstm
 from offline.detection.rounding import MAX_WEIGHT, rounded

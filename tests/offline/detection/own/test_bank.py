@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 
 from offline.detection.everyday.tones import generated_sounds
-from offline.detection.export import save
+from offline.detection.graph import save
 from offline.detection.own.bank import BANKS, QUANTUM, Bank
 from offline.detection.own.build_bank import build_bank
 from offline.detection.own.embedding import network_digest
@@ -39,5 +39,6 @@ def test_a_built_bank_survives_its_file(bundled, tmp_path):
     built.save(tmp_path / "bank.npz")
     loaded = Bank.load(tmp_path / "bank.npz")
     assert loaded.network == network_digest(BUNDLED_MODEL)
+    assert loaded.labels == built.labels and "smoke_alarm" in loaded.labels
     np.testing.assert_array_equal(loaded.whitening, built.whitening)
     np.testing.assert_allclose(loaded.scenes, built.scenes, atol=QUANTUM / 2 + 1e-4)

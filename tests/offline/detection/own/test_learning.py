@@ -8,9 +8,9 @@ from scipy.special import expit
 from typer.testing import CliRunner
 
 from offline.cli.train import train
-from offline.detection.own import learning
 from offline.detection.own.bank import Bank
 from offline.detection.own.embedding import Embedder
+from offline.detection.own.graft import Graft
 from offline.detection.own.results import LabelResult, results_table
 from offline.detection.own.settings import OwnSettings
 from streamsed.model import BUNDLED_MODEL, ClassInfo, Model
@@ -53,12 +53,12 @@ def home(tmp_path_factory):
     data, out = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("out") / "home.onnx"
     write_clips(data / "kettle", beep, 6)
     write_clips(data / "whoop", whoop, 3, seed=1)
-    app, grafted, graft = typer.Typer(), [], learning.graft
+    app, grafted, graft = typer.Typer(), [], Graft.write
     app.command()(train)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "graft", lambda *given: (grafted.append(given[1]), graft(*given)))
+        patch.setattr(Graft, "write", lambda *a, **k: (grafted.append(a[1]), graft(*a, **k)))
         result = CliRunner().invoke(app, [str(data), "--out", str(out)], catch_exceptions=False)
-    return data, Model.load(out), result.stdout, grafted[0]
+    return data, Model.load(out), result.stdout, grafted[-1][-1].sound.heads
 
 
 def test_each_sound_gives_one_event_of_its_own(home, rng):
@@ -139,18 +139,9 @@ def test_a_stereo_config_tells_places_apart(bundled, rng, tmp_path):
     )
 
 
-def test_a_taken_name_is_pointed_out_and_free_with_only_new(rng, tmp_path):
-    write_clips(tmp_path / "data/Smoke Alarm", whoop, 2)
-    with pytest.raises(StreamsedError, match=r"already has 1 label \(Smoke Alarm\).*--only-new"):
-        quickly(tmp_path / "data", tmp_path / "m.onnx")
-    quickly(tmp_path / "data", tmp_path / "m.onnx", only_new=True)
-    assert heard(tmp_path / "m.onnx", room(rng, 3, (1, whoop(rng))), None) == ["Smoke Alarm"]
-    assert Model.load(tmp_path / "m.onnx").info.labels == ("Smoke Alarm",)
-
-
 def test_an_interrupted_run_keeps_the_old_file_and_goes_on(home, tmp_path, monkeypatch):
     def interrupt(share):
-        if share > 0.85:
+        if share > 0.75:
             raise KeyboardInterrupt
 
     write_clips(tmp_path / "data/lid", rattle, 2)
@@ -160,7 +151,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_goes_on(home, tmp_path, monke
         quickly(tmp_path / "data", out, on_progress=interrupt)
     assert out.read_bytes() == old
     quickly(tmp_path / "data", out, on_progress=shares.append)
-    assert min(shares[1:]) > 0.85
+    assert min(shares[1:]) > 0.75
     assert Model.load(out).info.labels[-1] == "lid"
 
 
