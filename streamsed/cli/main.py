@@ -45,7 +45,12 @@ def main() -> None:
         if not is_offline:
             # BLAS threads would only spin on matrices this small.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        with needs_extra("train", f"`streamsed {name}`") if is_offline else nullcontext():
+        is_light = name in ("train", "evaluate") or sys.argv[2:3] in (["classify"], ["evaluate"])
+        with (
+            needs_extra("teach" if is_light else "train", f"`streamsed {name}`")
+            if is_offline
+            else nullcontext()
+        ):
             status = _app(name)(sys.argv[1:] or ["--help"], "streamsed", standalone_mode=False)
         with naming("standard output"):
             sys.stdout.flush()

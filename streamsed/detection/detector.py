@@ -1,6 +1,8 @@
 """Audio in, events out."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,9 @@ from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
 MAX_BRIDGED_GAP_S = 0.2
+BUNDLED_RATE = 16_000  # its network has learned telephone audio too
+
+logger = logging.getLogger(__name__)
 
 
 class Detector:
@@ -74,6 +79,8 @@ class Detector:
         self.model = model if isinstance(model, Model) else Model.load(model)
         self.sample_rate = sample_rate
         info = self._info = self.model.info
+        if info.features.sample_rate > max(BUNDLED_RATE, 1.1 * sample_rate):
+            _warn_of_empty_bands(sample_rate, info.features.sample_rate)
         chosen = options.classes(info)
         self.classes = tuple(chosen.values())
         self.labels = tuple(each.label for each in self.classes)
@@ -265,3 +272,12 @@ class Detector:
         self._state = self.model.initial_state()
         self._held = self._no_audio
         self._last = None
+
+
+@cache
+def _warn_of_empty_bands(rate: int, model_rate: int) -> None:
+    logger.warning(
+        "audio at %d Hz leaves the upper bands of this %d Hz model empty, so it may fire all the "
+        "time or never; record at %d Hz, or train a model with features.sample_rate = %d",
+        *(rate, model_rate, model_rate, rate),
+    )

@@ -223,3 +223,15 @@ def test_mixing_two_sequences_adds_their_power_and_joins_their_labels():
     mixed, joined = augment(features, targets, np.random.default_rng(0), settings)
     np.testing.assert_allclose(np.exp(mixed), 4, rtol=1e-5)
     assert joined.all()
+
+
+def test_a_rate_that_leaves_the_upper_bands_empty_is_named(tut_folder, tmp_path, caplog):
+    config = QUICK.replace("16000", "48000").replace("epochs = 6", "epochs = 1")
+    (tmp_path / "wide.toml").write_text(config.replace("mel2;tdoa;pitch2", "mel1"))
+    train(tut_folder, out=tmp_path / "wide.onnx", config=str(tmp_path / "wide.toml"))
+    assert "the recordings have 16000 Hz and the config 48000 Hz" in caplog.text
+    caplog.clear()
+    Detector(tmp_path / "wide.onnx", sample_rate=44_100, channels=1)
+    assert not caplog.text
+    Detector(tmp_path / "wide.onnx", sample_rate=16_000, channels=1)
+    assert "16000 Hz leaves the upper bands of this 48000 Hz model empty" in caplog.text
