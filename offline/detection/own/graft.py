@@ -96,6 +96,8 @@ class Graft:
 
 def _onto_thresholds(column: Column) -> tuple[float, float]:
     """The slope and level at which a scorer's two thresholds become the label's."""
+    if column.kept is None and column.sound:
+        return 1.0, column.sound.threshold
     off, on = logit(np.clip([column.info.off_threshold, column.info.threshold], 1e-6, 1 - 1e-6))
     return max(1.0, (on - off) / OFF_BELOW), on
 
