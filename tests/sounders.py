@@ -61,9 +61,15 @@ def continuous(rng, seconds=10):
 
 
 def sweeps(rng, seconds=10):
-    """DIN 33404's fall, the same rising, NEN 2575's slow whoop, and a sweep about 900 Hz."""
+    """DIN 33404's fall, NEN 2575's slow whoop, each also the other way, and one near 900 Hz."""
     first_hz, last_hz, *rhythm_s = rng.choice(
-        [(1200, 500, 1, 0), (500, 1200, 1, 0), (500, 1200, 3.5, 0.5), (800, 1000, 1, 0)]
+        [
+            (1200, 500, 1, 0),
+            (500, 1200, 1, 0),
+            (500, 1200, 3.5, 0.5),
+            (1200, 500, 4, 0),
+            (800, 1000, 1, 0),
+        ]
     )
     ramp_s, pause_s = np.array(rhythm_s) * rng.uniform(0.9, 1.1)
     place = np.minimum(times(seconds) % (ramp_s + pause_s) / ramp_s, 1)

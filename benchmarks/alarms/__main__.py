@@ -11,8 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from cost import step_costs_us
 from scenes import LEAD_S, clips_of, in_a_room, noise, stretches_of
 
+from offline.data.audio import Sound, read_mono
+from offline.data.clip_list import read_clip_list
 from offline.detection.evaluation.systems import DeployedModel
 from offline.detection.everyday.settings import Recipe
 from offline.training.configs import find_config
@@ -22,8 +25,10 @@ from streamsed.labels import ALARMS
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from tests import sounders
+from tests.signals import RATE
 
 LOOK_ALIKES = ("beep", "microwave", "crickets", "bird")
+VALIDATION = ("valid", "held-out", "valid-background")
 MUSIC = ("music", "singing")
 WITHIN_S = {"smoke_alarm": 4, "co_alarm": 7, "low_battery": 150}
 
@@ -39,14 +44,19 @@ def labelled(sounds, *labels):
 class Bench:
     def __init__(self, data, yamnet, model, count, final):
         recipe = Recipe.read(find_config("everyday"))
-        self.ours = DeployedModel(Model.load(model), DetectionOptions(labels=tuple(ALARMS)))
+        self.model = Model.load(model)
+        self.ours = DeployedModel(self.model, DetectionOptions(labels=tuple(ALARMS)))
         outputs = {c.label: c.yamnet_outputs for c in recipe.classes if c.label == "smoke_alarm"}
         self.yamnet = StreamedYamnet(yamnet, outputs)
         self.count, self.rng = count, np.random.default_rng(int(final))
-        self.trained_on = recipe.sounds(data, ["train"])
-        self.validation = recipe.sounds(data, ["valid", "held-out", "valid-background"])
+        self.clips = lambda *splits: read_clip_list(recipe.clips, data, splits).recordings
         tests = ["test", "test-background", "background"]
-        self.judged = recipe.sounds(data, tests) if final else self.validation
+        self.judged = recipe.sounds(data, tests if final else VALIDATION)
+
+    def read(self, splits, *labels):
+        """Without decoding all that those splits hold."""
+        chosen = [each for each in self.clips(*splits) if each.label in labels]
+        return [Sound(each, read_mono(each.path)) for each in chosen]
 
     def look_alikes(self):
         """Also sets YAMNet's threshold, at which it takes as many of them for an alarm."""
@@ -55,7 +65,7 @@ class Bench:
             "Generated crickets": self._generated(sounders.cricket, self.count),
             "Recordings that training never heard": clips_of(labelled(self.judged, *LOOK_ALIKES)),
             "Training's beeps, microwaves and crickets": clips_of(
-                labelled(self.trained_on, *LOOK_ALIKES[:3])
+                self.read(["train"], *LOOK_ALIKES[:3])
             ),
         }
         results = {name: np.array(list(map(self._verdicts, clips))) for name, clips in sets.items()}
@@ -68,11 +78,7 @@ class Bench:
         show(["Look-alikes", "Clips", "`smoke_alarm`", "The other two", *self._yamnets], rows)
 
     def patterns(self):
-        maskers = {
-            "Noise": noise,
-            "Music": stretches_of(labelled(self.judged, "music")),
-            "Talk": stretches_of(labelled(self.judged, "speech")),
-        }
+        maskers = self._maskers
         kinds = [(name, "smoke_alarm", make) for name, make in sounders.SMOKE_ALARMS.items()]
         kinds += [("four pulses", "co_alarm", sounders.four_pulses)]
         kinds += [("chirps", "low_battery", sounders.chirps)]
@@ -101,8 +107,8 @@ class Bench:
 
     def real_alarms(self):
         rows = []
-        for name, sounds in ("Training's", self.trained_on), ("Held out", self.validation):
-            alarms = [s for s in labelled(sounds, "smoke_alarm") if s.recording.duration_s > 5]
+        for name, splits in ("Training's", ["train"]), ("Held out", VALIDATION):
+            alarms = [s for s in self.read(splits, "smoke_alarm") if s.recording.duration_s > 5]
             results = np.array([self._verdicts(s.audio.astype(np.float32)) for s in alarms])
             rows.append([name, len(alarms), int(results[:, 0].sum()), *self._over(results[:, 2])])
         show(["Real alarms", "Recordings", "`smoke_alarm`", *self._yamnets], rows)
@@ -120,6 +126,22 @@ class Bench:
             hours = sum(sound.recording.duration_s for sound in sounds) / 3600
             rows.append([name, f"{hours:.1f}", *(events[label] for label in ALARMS)])
         show(["False alarms", "Hours", *(f"`{label}`" for label in ALARMS)], rows)
+
+    def cost(self):
+        rows = []
+        for name, masker in self._maskers.items():
+            audio = np.concatenate([0.03 * masker(self.rng, 10 * RATE) for _ in range(8)])
+            costs = [step_costs_us(self.model, audio, length) for length in (640, 10 * RATE)]
+            rows.append([name, *(f"{plain:.0f} + {both - plain:.0f}" for plain, both in costs)])
+        show(["µs a step: without, and added", "In blocks of 40 ms", "Of 10 s"], rows)
+
+    @property
+    def _maskers(self):
+        return {
+            "Noise": noise,
+            "Music": stretches_of(labelled(self.judged, "music")),
+            "Talk": stretches_of(labelled(self.judged, "speech")),
+        }
 
     def _generated(self, make, count):
         return (in_a_room(self.rng, make(self.rng, 8)) for _ in range(count))
@@ -146,6 +168,7 @@ def main(
     bench.patterns()
     bench.real_alarms()
     bench.backgrounds()
+    bench.cost()
 
 
 typer.run(main)

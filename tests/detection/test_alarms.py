@@ -71,6 +71,13 @@ def test_a_co_alarm_is_one_event_of_its_own_within_7_s(bundled, pace):
     assert (onset, offset) == pytest.approx((AT_S, AT_S + 12.1 * pace), abs=0.15)
 
 
+def test_four_pulses_with_a_short_pause_must_come_three_times(bundled):
+    rhythm_s = [0.1] * 7 + [1.5]
+    assert heard(bundled, scene(pulses(3200, rhythm_s, 4))) == []
+    [(label, onset, _, _)] = heard(bundled, scene(pulses(3200, rhythm_s, 6)))
+    assert (label, onset) == ("co_alarm", pytest.approx(AT_S, abs=0.05))
+
+
 def chirps_at(*times_s, length_s=0.04):
     wave = np.zeros((max(times_s) + 1) * RATE)
     for at_s in times_s:

@@ -1,6 +1,7 @@
 """The rhythms of smoke alarms, in a tone's levels. Frames count from the first level."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from streamsed.audio.samples import Floats
 
 # A room lengthens a pulse and never shortens it, and leaves the time between onsets as it is.
-PULSE, PERIOD, LEAST_PERIOD_OF_A_HORN = range(22, 45), range(42, 60), 32
+PULSE, PERIOD, LEAST_PERIOD_OF_A_HORN = range(22, 45), range(39, 60), 32
 PERSISTENCE = 172  # an appliance has stopped by then,
 MOST_BEEPS = 5  # or gives no more beeps than this
 LONGEST_GAP = 24
@@ -42,7 +43,7 @@ class Pulses:
         return cls(levels, level, [span[0] for span in spans], [span[1] for span in spans])
 
     def since(self, first: int) -> Self:
-        return replace(self, starts=self.starts[first:], ends=self.ends[first:])
+        return type(self)(self.levels, self.level, self.starts[first:], self.ends[first:])
 
     @property
     def frames(self) -> NDArray[np.intp]:
@@ -51,6 +52,10 @@ class Pulses:
     @property
     def lengths(self) -> list[int]:
         return [end - start for start, end in zip(self.starts, self.ends, strict=True)]
+
+    @property
+    def periods(self) -> list[int]:
+        return [after - before for before, after in pairwise(self.starts)]
 
     @property
     def gaps(self) -> list[int]:
@@ -123,7 +128,7 @@ def three_pulses(levels: Floats, *, least_period: int = PERIOD.start) -> Pulses 
 
 def _keep_the_beat(pulses: Pulses, least_period: int) -> bool:
     first, second, third = pulses.lengths
-    shorter, longer = sorted(np.diff(pulses.starts).tolist())
+    shorter, longer = sorted(pulses.periods)
     since_third = len(pulses.levels) - pulses.ends[2]
     return (
         first in PULSE

@@ -7,6 +7,7 @@ from streamsed.detection.alarms.bursts import JUDGED_AFTER, Burst, starts_a_tone
 from streamsed.detection.alarms.window import TICK, Heard, Window
 
 CO_CYCLE = range(200, 380)  # 5 s of silence, or 5 s in all, give or take
+LEAST_CYCLE = 75  # a shorter cycle than the usual one must come twice: an appliance may repeat
 CHIRP_CYCLE, CHIRPS = range(900, 3850), 3  # 20 to 70 s, give or take 10%
 _REMEMBERED = 100
 
@@ -55,9 +56,10 @@ class Series:
         if not (length := burst.length_as_four):
             return None
         before, self._four = self._four, burst
-        if before and _follows(burst, before):
+        if not (before and burst.is_like(before) and burst.onset - before.onset >= LEAST_CYCLE):
+            self._co_onset = burst.onset
+        elif before.onset > self._co_onset or _follows(burst, before):
             return Heard(self._co_onset, burst.onset + length)
-        self._co_onset = burst.onset
         return None
 
     def _chirps(self, burst: Burst) -> Heard | None:

@@ -39,11 +39,8 @@ class Smoke:
             self._sounder = found or self._sounder
             heard = found.heard if found else self._follow_other(window) or swept
         # The network is slow to let go, so it has no say in when a known tone ends.
-        if not heard and not (
-            self._sounder and window.now < self._sounder.heard.end + RENEWED_WITHIN
-        ):
-            heard = odd
-        if not heard:
+        is_known = self._sounder and window.now < self._sounder.heard.end + RENEWED_WITHIN
+        if not (heard := heard or (None if is_known else odd)):
             return None
         before = self._heard or heard
         self._heard = Heard(before.onset, max(before.end, heard.end))

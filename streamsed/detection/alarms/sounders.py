@@ -18,9 +18,18 @@ from streamsed.detection.alarms.cadences import (
 )
 from streamsed.detection.alarms.opinion import SURE, Opinion, View
 from streamsed.detection.alarms.tones import Outline, Timbre, Tone
-from streamsed.detection.alarms.window import PIEZO_PITCHES, TICKS, Heard, Peak, Window, ratio
+from streamsed.detection.alarms.window import (
+    BIN_HZ,
+    PIEZO_PITCHES,
+    TICKS,
+    Heard,
+    Peak,
+    Window,
+    ratio,
+)
 
 PITCH_REACH = 14  # how far a rough piezo's strongest line moves
+_USUAL_UP_TO = 3600 / BIN_HZ
 _LATE_IN_A_GAP = np.arange(-9, -2)  # frames from the next onset
 
 
@@ -49,7 +58,7 @@ def find_piezo(window: Window, opinion: Opinion) -> Sounder | None:
                 return _sounder(window, tone, pulses, peak, timbre.is_clean)
     if pulses := persistent(levels):
         view = opinion.during(pulses)
-        if view.is_sure or _keeps_time(pulses, view):
+        if view.is_sure or _keeps_time(pulses, view, peak):
             timbre = Timbre(window, tone, pulses.frames)
             if _leads(timbre, view, clean_db=-15) and not _may_be_an_insect(pulses, timbre, view):
                 return _sounder(window, tone, pulses, peak, timbre.is_clean)
@@ -65,12 +74,14 @@ def find_low(window: Window, opinion: Opinion) -> Sounder | None:
         return None
     if not (pulses := three_pulses(tone.levels(window))):
         return None
-    if not (opinion.during(pulses).is_sure or (pulses.are_flat and _are_alike(pulses))):
+    is_sure = opinion.during(pulses).is_sure
+    if not (is_sure or (pulses.are_flat and _are_alike(pulses))):
         return None
-    timbre = Timbre(window, tone, pulses.frames)
-    if timbre.share > ratio(-12) and timbre.stands_alone(
-        np.add.outer(pulses.starts[1:], _LATE_IN_A_GAP)
-    ):
+    timbre, gaps = (
+        Timbre(window, tone, pulses.frames),
+        np.add.outer(pulses.starts[1:], _LATE_IN_A_GAP),
+    )
+    if timbre.share > ratio(-12) and (is_sure or timbre.stands_alone(gaps)):
         return _sounder(window, tone, pulses)
     return None
 
@@ -85,20 +96,23 @@ def find_horn(window: Window, opinion: Opinion) -> Sounder | None:
 
 
 def _are_alike(pulses: Pulses) -> bool:
-    return min(pulses.rises_db) > 9 and pulses.unlikeness_db < 0.7
+    """Enough without the network: they keep the standard's pace, and start sharply and alike."""
+    return min(pulses.periods) > 42 and min(pulses.rises_db) > 9 and pulses.unlikeness_db < 0.7
 
 
-def _keeps_time(pulses: Pulses, view: View) -> bool:
-    """A kettle swells, and wind chimes keep no time. An alarm clock is the network's to tell."""
-    is_a_clock = view.clock > SURE and view.smoke < 0.15
+def _keeps_time(pulses: Pulses, view: View, peak: Peak) -> bool:
+    """A kettle swells, and wind chimes keep no time. Other buzzers are the network's to tell."""
+    if view.smoke < 0.15 and (view.clock > SURE or peak.pitch > _USUAL_UP_TO):
+        return False
     most_db = 1.5 if view.smoke > 0.05 else 1
-    return not is_a_clock and pulses.rises_db[0] > 9 and pulses.irregularity_db < most_db
+    return pulses.rises_db[0] > 9 and pulses.irregularity_db < most_db
 
 
 def _leads(timbre: Timbre, view: View, *, clean_db: float) -> bool:
     """A faint line must be clean, and none may be the harmonic of another sound."""
     least_db = -25 if view.is_sure else clean_db if timbre.is_clean else -6
-    return timbre.share > ratio(least_db) and not timbre.is_overtone
+    is_plain = view.is_sure and timbre.share > 0.5
+    return is_plain or (timbre.share > ratio(least_db) and not timbre.is_overtone)
 
 
 def _may_be_an_insect(pulses: Pulses, timbre: Timbre, view: View) -> bool:

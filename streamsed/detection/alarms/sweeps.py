@@ -8,7 +8,16 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsed.detection.alarms.window import BIN_HZ, FRAME_S, FRAMES, TICK, Heard, Window, bins
+from streamsed.detection.alarms.window import (
+    BIN_HZ,
+    FRAME_S,
+    FRAMES,
+    PAUSE,
+    TICK,
+    Heard,
+    Window,
+    bins,
+)
 
 Track = NDArray[np.intp]  # the strongest bin of each frame
 Span = tuple[int, int]
@@ -16,7 +25,7 @@ Span = tuple[int, int]
 BAND = bins(440, 1350)
 LASTS, GOES_ON = 160, 35  # frames on the ramp that start an alarm, and that keep it going
 WHOOP_SLOPES = np.linspace(155, 245, 10) * FRAME_S / BIN_HZ
-WHOOP_START = bins(430, 600)
+WHOOP_FROM_HZ = {1: 500, -1: 1200}
 PERIODS = np.arange(43, 58)
 RANGES = bins(130, 900)
 _TILT = np.arange(BAND.start, BAND.stop, dtype=np.float32)  # talk and music are stronger below
@@ -30,7 +39,7 @@ class Sweeps:
         self._track = deque([0] * FRAMES, FRAMES)
         self._last = [0] * TICK
         self._glides = deque([0] * _GLIDING_TICKS, _GLIDING_TICKS)
-        self._whooping_until = 0
+        self._direction, self._whooping_until = 1, 0
 
     def hear(self, window: Window) -> Heard | None:
         """Call it each tick."""
@@ -44,34 +53,37 @@ class Sweeps:
         self._last = latest
         self._track.extend(latest)
         self._glides.append(glide)
-        glide, is_whooping = sum(self._glides), window.now < self._whooping_until
-        if abs(glide) < _LEAST_GLIDE and not is_whooping:
+        glide, goes_on = sum(self._glides), window.now < self._whooping_until
+        if abs(glide) < _LEAST_GLIDE and not goes_on:
             return None
+        if not goes_on:
+            self._direction = 1 if glide > 0 else -1
         track = np.array(self._track) + BAND.start
-        span = slow_whoop(track, goes_on=is_whooping) if glide > 0 or is_whooping else None
-        if span:
-            self._whooping_until = window.first + span[1] + 120
+        if span := slow_whoop(track, direction=self._direction, goes_on=goes_on):
+            self._whooping_until = window.first + span[1] + PAUSE
         span = span or sawtooth(track)
         return span and Heard(window.first + span[0], window.first + span[1])
 
 
-def slow_whoop(track: Track, *, goes_on: bool) -> Span | None:
-    """NEN 2575's rise from 500 to 1200 Hz in 3.5 s."""
-    frames = np.arange(len(track))
+def slow_whoop(track: Track, *, direction: int, goes_on: bool) -> Span | None:
+    """NEN 2575's rise from 500 to 1200 Hz in 3.5 s or, in `direction` -1, the same fall."""
+    frames, slopes = np.arange(len(track)), direction * WHOOP_SLOPES[:, None]
     recent = slice(-50 if goes_on else -LASTS, None)
-    origins = track[recent] - WHOOP_SLOPES[:, None] * frames[recent]
-    lines = np.median(origins, axis=1)[:, None] + WHOOP_SLOPES[:, None] * frames
-    fits = (abs(track - lines) < 1.8) & (lines >= WHOOP_START.start)
+    origins = np.median(track[recent] - slopes * frames[recent], axis=1)
+    lines = origins[:, None] + slopes * frames
+    fits = (abs(track - lines) < 1.8) & (lines >= BAND.start)
     best = fits[:, recent].sum(axis=1).argmax()
     span = _longest(fits[best], GOES_ON if goes_on else LASTS)
     if not span or goes_on:
         return span
-    is_whoop = lines[best, span[0]] < WHOOP_START.stop and _glides(
-        track, fits[best], WHOOP_SLOPES[best]
-    )
+    first_hz = BIN_HZ * lines[best, span[0]]
+    before = track[max(0, span[0] - 15) : span[0]] - lines[best, span[0]]
+    if direction < 0 and np.count_nonzero(abs(before) < 10) > 8:
+        return None  # a siren has turned
     near = abs(track - lines[best]) < 6
     jumps = abs(np.diff(track))[near[1:] & near[:-1]] > 1  # as a band of noise's peak does
-    return span if is_whoop and jumps.mean() < 0.2 else None
+    is_a_tone = jumps.mean() < 0.2 and _glides(track, fits[best], WHOOP_SLOPES[best])
+    return span if is_a_tone and abs(first_hz - WHOOP_FROM_HZ[direction]) < 100 else None
 
 
 def sawtooth(track: Track) -> Span | None:

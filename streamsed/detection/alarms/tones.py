@@ -89,7 +89,7 @@ class Timbre:
         spectrum = self._spectrum
         beside = spectrum.take(self._pitch + _SIDE_BANDS, mode="clip").mean()
         background = np.median(spectrum[PIEZO_BAND])
-        return bool(beside - background < spectrum[self._pitch] * ratio(-22))
+        return bool(beside - 1.3 * background < spectrum[self._pitch] * ratio(-22))
 
     @property
     def drift_db(self) -> float:

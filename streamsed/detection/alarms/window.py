@@ -101,5 +101,7 @@ class Window:
         is_tone = power > _AUDIBLE * strongest
         if is_tone:
             band.partition(len(band) // 2)
-            is_tone = power > _TONAL * (band.item(len(band) // 2) + FLOOR)
+            # Noise is smooth, so the strongest line of all need not stand as far above it.
+            least = _TONAL if power < strongest / 2 else _TONAL / 2.5
+            is_tone = power > least * (band.item(len(band) // 2) + FLOOR)
         self.high.append(Peak(high, power, power / strongest) if is_tone else None)
