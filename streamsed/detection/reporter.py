@@ -117,6 +117,7 @@ class Reporter:
                 self._finder,
                 label,
                 zones=self._zones.get(label, ()),
+                closely=bool(self._ticks_per_step),
                 onset_s=change.onset * self._step_s,
                 now_s=change.decided * self._step_s,
             )

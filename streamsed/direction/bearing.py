@@ -7,13 +7,15 @@ from typing import TypedDict
 import numpy as np
 
 from streamsed.direction.claims import MIN_SHARE, RECENT_MEMORY, Claim, owners
-from streamsed.direction.finder import HISTORY_S, LOOK_S, DirectionFinder
+from streamsed.direction.finder import HISTORY_S, DirectionFinder
 from streamsed.direction.grid import Point
 from streamsed.direction.zones import Zone
 from streamsed.events import Direction
 
 EARLY_S = 1.5  # how long before its onset a sound may have begun
 NEW_S = 0.3  # a source that was silent until this long before the onset is new
+# Long looks cost half as much. They do for sources at rest, if nobody waits for them.
+LOOK_S, LONG_LOOK_S, EARLY_LOOK_S, YOUNG_S, MOVING = 0.2, 0.48, 0.4, 1.0, 0.15
 LAG_S = 0.4  # how long a score takes to rise
 TRIAL_S, TRIAL_TAIL_S, MAX_ON_TRIAL = 1.0, 0.6, 4
 FIRST_RETRIAL_S, LAST_RETRIAL_S = 0.4, 6.4
@@ -47,6 +49,7 @@ class Bearing:
         label: str,
         *,
         zones: Sequence[Zone],
+        closely: bool,
         onset_s: float,
         now_s: float,
     ) -> None:
@@ -55,8 +58,11 @@ class Bearing:
         self._column = labels.index(heard_as) if heard_as in labels else None
         self._finder, self._zones = finder, zones
         self.is_ignored, self.outside_since_s, self.outside_until_s = False, 0.0, now_s
+        self._since_s, self._look_s = math.inf, LOOK_S
+        self._calm_s = math.inf if zones or closely else now_s + YOUNG_S
         onset_s = max(onset_s, now_s - HISTORY_S + EARLY_S)
-        finder.look(onset_s - EARLY_S, now_s)
+        finder.look(onset_s - EARLY_S, onset_s - NEW_S, EARLY_LOOK_S)
+        finder.look(onset_s - NEW_S, now_s, LOOK_S)
         self._grid, self._claims = finder.grid, dict[int, Claim]()
         self._seen_s, self._now_s, self._wait_s = 0.0, now_s, FIRST_RETRIAL_S
         self._absorb(onset_s - EARLY_S, onset_s - NEW_S)
@@ -72,12 +78,21 @@ class Bearing:
     def follow(self, now_s: float, *, sounds: bool) -> None:
         """Is called at the end of each step."""
         self._now_s, finder = now_s, self._finder
-        if not sounds:
+        if sounds:
+            self._since_s = min(self._since_s, now_s - LAG_S)
+        if self._since_s > now_s:
             return
-        if now_s - finder.looked_s > LOOK_S - 1e-6:
-            finder.look(now_s - LAG_S, now_s)
+        if now_s - finder.looked_s > self._look_s - 1e-6:
+            finder.look(self._since_s, now_s, self._look_s)
         if self._seen_s < finder.looked_s:
-            self._absorb(now_s - LAG_S, now_s)
+            self._absorb(self._since_s, finder.looked_s)
+            self._since_s = math.inf
+            is_calm = now_s > self._calm_s and all(
+                each.track.speed < MOVING
+                for each in self._claims.values()
+                if each.heard_s > now_s - 1 and each.recent > 20
+            )
+            self._look_s = LONG_LOOK_S if is_calm else LOOK_S
             self._retry()
             self._check_zones()
 
@@ -140,7 +155,7 @@ class Bearing:
             for sighting in look.sightings:
                 if (id := sighting.track.id) not in self._claims:
                     self._claims[id] = Claim(sighting.track, sighting.point)
-                self._claims[id].add(sighting, strongest, look.time_s - LOOK_S, look.time_s)
+                self._claims[id].add(sighting, strongest, look.start_s, look.stop_s)
 
     def _retry(self) -> None:
         """A new source is tried at once. Old ones are tried ever more rarely, and a lone one that

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import count
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,20 @@ from streamsed.direction.evidence import LEAD_FRAMES, Examiner
 from streamsed.direction.grid import Grid, shared_grid
 from streamsed.direction.microphones import SPEED_OF_SOUND_M_S, Microphones
 from streamsed.direction.separation import listen, separate
-from streamsed.direction.tracks import Look, Tracks
+from streamsed.direction.tracks import Sighting, Tracks
 from streamsed.direction.wiring import WiringCheck
 from streamsed.features.frontend import PIECE_FRAMES
 from streamsed.model import Model
 
-FRAME_S, LOOK_S, TOP_HZ = 0.032, 0.2, 7400
+FRAME_S, TOP_HZ = 0.032, 7400
 HISTORY_S = 8.0  # an alarm is announced up to 7 s after its onset
-_TIME = attrgetter("time_s")
+_TIME = attrgetter("stop_s")
+
+
+class Look(NamedTuple):
+    start_s: float
+    stop_s: float
+    sightings: list[Sighting]
 
 
 class DirectionFinder:
@@ -53,7 +60,6 @@ class DirectionFinder:
         self._window = np.hanning(2 * self._hop + 1)[:-1].astype(np.float32)
         # Above the input's own band there are only the resampler's images.
         self._top_hz = min(TOP_HZ, 0.46 * input_rate, 0.46 * self._rate)
-        self._look_frames = round(LOOK_S * self._rate / self._hop)
         length = round((HISTORY_S + 1) * self._rate) + PIECE_FRAMES * features.hop_length
         length += -length % self._step_length
         self._ring = np.zeros((microphones.count, length), np.float32)
@@ -82,13 +88,15 @@ class DirectionFinder:
         self._samples += len(audio)
         return audio if len(channels) == 2 else heard[:, None]
 
-    def look(self, since_s: float, now_s: float) -> None:
+    def look(self, since_s: float, now_s: float, look_s: float) -> None:
         """Looks at what there is between the two times, and has not been looked at."""
+        if now_s <= self.looked_s:
+            return
         since_s = max(since_s, now_s - HISTORY_S)
         start = max(self._frame, self._frames(since_s), LEAD_FRAMES + 1)
         self.looked_s, self._frame = now_s, self._frames(now_s)
         self._use_live_channels(now_s)
-        looks = math.ceil((self._frame - start) / (self._look_frames + 2))
+        looks = math.ceil((self._frame - start) / (self._frames(look_s) + 2))
         for number in range(looks if self.grid else 0):
             first, stop = (start + (self._frame - start) * n // looks for n in (number, number + 1))
             self._look_at(first, stop)
@@ -143,7 +151,8 @@ class DirectionFinder:
         cells = self._examiner.examine(spectra)
         numbers = [self._numbers[each] for each in self._alive]
         if self.microphones.is_ambisonic or self._wiring.accepts(cells, grid, numbers):
-            self._looks.append(self._tracks.follow(cells, stop * self._hop / self._rate))
+            start_s, stop_s = first * self._hop / self._rate, stop * self._hop / self._rate
+            self._looks.append(Look(start_s, stop_s, self._tracks.follow(cells, stop_s)))
 
     def _spectra(self, first: int, stop: int) -> Spectra:
         """(channels, frames, bins). Frame k ends at hop k + 1, so the first whole one is 1."""

@@ -13,7 +13,7 @@ Point = NDArray[np.float64]
 
 LOWEST_HZ = 150
 # Between two neighbours the highest frequency's phases differ by about this many radians.
-PHASE_STEP, WIDEST_STEP, MAX_POINTS = 0.33, 0.125, 3000
+PHASE_STEP, WIDEST_STEP, MAX_POINTS = 0.38, 0.14, 3000
 # Two points are one source if they are this near, or if their azimuths are.
 SAME_DISTANCE, SAME_AZIMUTH_DEG = 0.3, 22
 REACH = 0.3  # how far from its last place a source is sought

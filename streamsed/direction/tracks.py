@@ -35,6 +35,10 @@ class Track:
     def point(self, time_s: float) -> Point:
         return self._point + self._velocity * min(time_s - self.heard_s, 0.6)
 
+    @property
+    def speed(self) -> float:
+        return math.hypot(*self._velocity.tolist())
+
     def update(self, point: Point, strength: float, time_s: float) -> None:
         gap, (place, both, speed) = time_s - self.heard_s, self._variances
         place += gap * (2 * both + gap * speed) + ACCELERATION * gap**3 / 3
@@ -58,11 +62,6 @@ class Sighting(NamedTuple):
     strength: float  # the evidence for it
 
 
-class Look(NamedTuple):
-    time_s: float  # of its end
-    sightings: list[Sighting]
-
-
 class Tracks:
     def __init__(self, grid: Grid, ids: Iterator[int]) -> None:
         self._grid, self._ids = grid, ids
@@ -71,7 +70,7 @@ class Tracks:
         self._unexplained = np.zeros(len(grid.points), np.float32)
         self._time_s = 0.0
 
-    def follow(self, cells: Cells, time_s: float) -> Look:
+    def follow(self, cells: Cells, time_s: float) -> list[Sighting]:
         grid, odds, anywhere = self._grid, cells.odds, cells.trust
         self._unexplained *= np.float32(math.exp((self._time_s - time_s) / UNEXPLAINED_S))
         self._time_s = time_s
@@ -105,7 +104,7 @@ class Tracks:
             taken.append(new)
             total = np.maximum(left, 0)
         self._unexplained = total
-        return Look(time_s, sightings)
+        return sightings
 
     def _newcomer(self, evidence: Floats, taken: list[int]) -> int | None:
         """The highest peak that is high enough, and is no known source's."""
