@@ -17,6 +17,7 @@ from streamsed.system.urls import Url
 
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
+_GEOMETRY = {"array", "spacing"}  # either replaces the other
 
 log = logging.getLogger(__name__)
 
@@ -146,6 +147,8 @@ class Config(DetectionOptions):
             SourceConfig.checked(_over(_over(shared, own), for_sources))
             for own in _chosen(list(values.get("source", ())), for_sources)
         ]
+        for source in sources:
+            source.microphones()
         return cls.checked(values | given | {"source": sources})
 
     @classmethod
@@ -204,6 +207,8 @@ def _chosen(sources: list[dict[str, Any]], given: Mapping[str, Any]) -> list[dic
 
 def _over(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Values by label add to those underneath, unless they set one for all labels."""
+    if over.keys() & _GEOMETRY:
+        under = {key: under[key] for key in under.keys() - _GEOMETRY}
     merged = {**under, **over}
     for key in under.keys() & over.keys():
         if isinstance(over[key], dict) and EVERY_LABEL not in over[key]:

@@ -20,6 +20,7 @@ LABELS = [*LASTING[:5], *ALERTS, "laughter", "cough", "knock", "car_horn", "cat"
 # The design set takes training clips only of labels that have no validation clips.
 SPLITS = {"design": (("valid",), ("train",)), "final": (("held-out", "test"),)}
 CLIPS_PER_LABEL, LEAD_S, SPEED_DEG_S = 24, 1.0, 20
+ECHOES = 6  # stands for a seat
 
 
 class Source(NamedTuple):
@@ -107,6 +108,10 @@ class Stage:
         """The same, but the alert comes from a seat 60° or more away."""
         return self._beside_television(self._rng.choice([0, 1, 2, 4, 5]))
 
+    def unplaced(self):
+        """The same, but only the alert's reverberation is heard, as from another room."""
+        return self._beside_television(ECHOES)
+
     def moving(self):
         """A talker passes the points of the path, fading from each one's response to the next."""
         wave, responses = self._clip("speech"), self._room.responses(self._array, "path")
@@ -138,11 +143,13 @@ class Stage:
     def _mix(self, seconds, *parts):
         """Each part is a label, a seat, a start after the lead and a level in dB."""
         responses, waves, heard, sources = self._room.responses(self._array), [], [], []
+        late = np.clip(np.arange(responses.shape[2]) / (0.02 * RATE) - 2.5, 0, 1)
+        responses = [*responses, np.float32(responses[0] * late)[:, RATE // 20 :]]
         for label, seat, start_s, level_db in parts:
             waves.append(self._clip(label, waves))
             wave = waves[-1][None, : round((seconds - LEAD_S - start_s) * RATE)]
             heard.append((oaconvolve(wave, responses[seat], axes=1), level_db))
-            sources.append(Source(str(label), LEAD_S + start_s, self._room.seats[seat]))
+            sources.append(Source(str(label), LEAD_S + start_s, self._room.seats[seat % ECHOES]))
         return self._scene(seconds, heard, sources)
 
     def _scene(self, seconds, heard, sources):

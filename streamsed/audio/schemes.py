@@ -13,10 +13,12 @@ from streamsed.system.urls import Url
 
 def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
     _has_one_track(config, "a device")
+    array = config.microphones() if config.array is not None else None
+    whole = array and (array.device_channels or array.count)
     return Microphone(
         config.device,
         sample_rate=model.features.sample_rate,
-        channels=max(config.channels) if config.channels else None,
+        channels=max(config.channels) if config.channels else whole or None,
         block_s=model.step_s,
     )
 

@@ -71,6 +71,8 @@ def replay(
     settings = Config.load_for_replay(config, given)
     network = settings.load_model()
     source = settings.source[0]
+    if format is TableFormat.seld and not source.microphones():
+        raise StreamsedError("--format seld needs --array, or --spacing for a pair")
     several = len(paths) > 1 or paths[0].is_dir()
     # A config's source only lends its settings to many files.
     name = None if several and config else source.name

@@ -59,6 +59,11 @@ SHARED = {
     "channels": Channels,
     "track": _option(int, "N", "Which audio track, from 1. Default: the one a player takes"),
     "spacing": _option(float, "METRES", "Between the two microphones; gives azimuths."),
+    "array": _option(str, "NAME|X,Y;X,Y...", "A preset, or the microphones' positions in metres."),
+    "ignore": _option(
+        list[str], "[LABEL=]FROM..TO", "No events from these azimuths. May be repeated."
+    ),
+    "follow": _option(float, "HZ", "Send each open event's directions this often."),
     "name": _option(str, "NAME", "The source's name in messages."),
     "publish": Publish,
     "no_publish": NoPublish,

@@ -69,10 +69,8 @@ class Detector:
         check_format(sample_rate, self._channels)
         if microphones and options.array is not None:
             if not numbers and self._channels != microphones.count:
-                numbers, self._channels = (
-                    microphones.raw_channels(self._channels),
-                    microphones.count,
-                )
+                numbers = microphones.raw_channels(self._channels)
+            self._channels = microphones.count
         else:
             microphones = Microphones.pair(options.spacing) if self._channels == 2 else None
         self._picked = numbers and [number - 1 for number in numbers]
@@ -102,7 +100,7 @@ class Detector:
             self.classes,
             info,
             finder=self._finder,
-            zones=zones_by_label(options.ignore, [each.label for each in offered(info)]),
+            zones=zones_by_label(options.ignore, offered(info)),
             follow_hz=options.follow,
             ids=ids,
         )

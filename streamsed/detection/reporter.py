@@ -117,7 +117,6 @@ class Reporter:
                 self._finder,
                 label,
                 zones=self._zones.get(label, ()),
-                closely=bool(self._ticks_per_step),
                 onset_s=change.onset * self._step_s,
                 now_s=change.decided * self._step_s,
             )
@@ -144,6 +143,8 @@ class Reporter:
             if each.bearing:
                 each.followed = max(each.followed, heard.get(column, step))
                 each.bearing.follow(each.followed * self._step_s, sounds=sounds)
+            if each.bearing and each.bearing.is_in_doubt:
+                continue
             if each.bearing and each.bearing.is_ignored:
                 offset = each.bearing.outside_until_s / self._step_s
                 end = Change(column, False, 0, offset, step, each.peak_score)
@@ -151,20 +152,7 @@ class Reporter:
                 each.on, each.not_before = None, max(each.not_before, offset)
                 each.peak_mean_square = each.peak_score = 0
             elif not each.on:
-                since_s = each.bearing.outside_since_s if each.bearing else 0
-                # An alarm that is announced seconds after its onset may be between two pulses.
-                is_late = step - each.not_before > LEVEL_STEPS and not since_s
-                each.on = Event(
-                    id=next(self._ids),
-                    label=self._labels[column],
-                    state="on",
-                    time=self._seconds(max(each.not_before, since_s / self._step_s), until_s),
-                    decided=self._seconds(step, until_s),
-                    score=round(each.score, 4),
-                    level_dbfs=to_dbfs(each.peak_mean_square if is_late else mean_square),
-                    **each.whereabouts(latest=bool(since_s)),
-                )
-                events.append(each.on)
+                events.append(self._announce(each, column, step, mean_square, until_s))
         if int(step * self._ticks_per_step + 1e-6) > int((step - 1) * self._ticks_per_step + 1e-6):
             self.followed += [
                 replace(on, decided=self._seconds(step, until_s)) for on in self.active
@@ -172,7 +160,29 @@ class Reporter:
         return events
 
     def _end(self, change: Change, reason: Reason, until_s: float) -> list[Event]:
-        return self._off(self._open.pop(change.column), change, reason, until_s)
+        ended, events = self._open.pop(change.column), []
+        if ended.bearing and ended.bearing.is_in_doubt:
+            level = ended.peak_mean_square
+            events.append(self._announce(ended, change.column, change.decided, level, until_s))
+        return events + self._off(ended, change, reason, until_s)
+
+    def _announce(
+        self, sound: _Open, column: int, step: int, mean_square: float, until_s: float
+    ) -> Event:
+        since_s = sound.bearing.outside_since_s if sound.bearing else 0
+        # An alarm that is announced seconds after its onset may be between two pulses.
+        is_late = step - sound.not_before > LEVEL_STEPS and not since_s
+        sound.on = Event(
+            id=next(self._ids),
+            label=self._labels[column],
+            state="on",
+            time=self._seconds(max(sound.not_before, since_s / self._step_s), until_s),
+            decided=self._seconds(step, until_s),
+            score=round(sound.score, 4),
+            level_dbfs=to_dbfs(sound.peak_mean_square if is_late else mean_square),
+            **sound.whereabouts(latest=bool(since_s)),
+        )
+        return sound.on
 
     def _off(self, ended: _Open, change: Change, reason: Reason, until_s: float) -> list[Event]:
         if not (on := ended.on):

@@ -7,17 +7,20 @@ import math
 from dataclasses import dataclass
 
 from streamsed.direction.grid import Point
+from streamsed.direction.separation import Verdict
 from streamsed.direction.tracks import Sighting, Track
 
-DEFICIT_WEIGHT, STRENGTH_WEIGHT, NEWNESS_WEIGHT = 1.7, 1.2, 0.8
-# The log-odds of a source that was not found. They grow if the label is in the rest of the audio.
-UNPLACED, USUAL_DEFICIT = 1.0, 0.5
-TRIAL_MEMORY, RECENT_MEMORY = 0.7, 0.9  # what is kept at each trial, and at each look
+STRENGTH_WEIGHT, NEWNESS_WEIGHT, MARGIN_WEIGHT, MAX_MARGIN = 1.15, 1.1, 1.05, 2.0
+# The odds of a source that was not found. Beyond an ample strength, more does not count against it.
+UNPLACED_ODDS, AMPLE = 27.0, 120.0
+# A source that is neither new nor has the label more than the rest may merely be the loudest.
+SIGN, NO_SIGN, MIN_MARGIN = 0.25, 3.0, -1.5
+TRIAL_MEMORY, RECENT_MEMORY, FRESH_MEMORY = 0.7, 0.9, 0.6  # at each trial, and at each look
 # A further source has the label too if it is this strong beside the first, and if its logit by
 # itself is this high and this near to the best.
 MIN_SHARE, MIN_LOGIT, MAX_DEFICIT = 0.07, -0.3, 1.0
 PAUSE_S = 1.0
-MOVED = 0.25  # in radians, from its mean place
+MOVED, UNSETTLED = 0.25, 40  # so many radians from its mean place, that keeps only this weight
 
 
 @dataclass(eq=False)
@@ -30,36 +33,45 @@ class Claim:
     began_s: float = 0  # after its last pause
     heard_s: float = -math.inf
     strength: float = 0
-    recent: float = 0
-    newness: float = 0  # the log of its strength since the onset over that before
+    recent: float = 0  # the same, fading with each look
+    leading: float = 0  # the part of it that was not beside a stronger source, as an echo's is
+    newness: float = 0  # the log of its strength after the onset over that before
+    fresh: float = 0  # its strength in the last few looks
     trials: float = 0
-    untried: float = 0
-    tried: float = 0
-    logit: float = 0  # the mean of the label's, when the network heard this source alone
-    deficit: float = 0  # how far that was below the best source's
+    tried: float = 0  # their weight
+    logit: float = 0  # these two are the means of its verdicts
+    margin: float = 0
+
+    @property
+    def deficit(self) -> float:
+        return max(0, -self.margin)
 
     def add(self, sighting: Sighting, strongest: float, start_s: float, stop_s: float) -> None:
-        """An echo is never a look's `strongest` source, so what falls short of that counts less."""
-        strength = sighting.strength**2 / strongest
         if start_s - self.heard_s > PAUSE_S:
             self.began_s = start_s
         self.track, self.heard_s = sighting.track, stop_s
-        self.strength += strength
-        self.recent += strength
-        self.untried += sighting.strength
+        self.strength += sighting.strength
+        self.recent += sighting.strength
+        self.fresh += sighting.strength
+        self.leading += sighting.strength**2 / strongest
         if math.dist(self.point, self.track.point(stop_s)) > MOVED:
-            self.settled = 0
+            self.settled = min(self.settled, UNSETTLED)
         weight = sighting.strength**1.5
         self.settled += weight
         self.point = self.point + (sighting.point - self.point) * (weight / self.settled)
 
-    def judge(self, logit: float, deficit: float) -> None:
-        """A trial counts by how much of the source there was in it."""
+    def fade(self) -> None:
+        self.recent *= RECENT_MEMORY
+        self.fresh *= FRESH_MEMORY
+
+    def judge(self, verdict: Verdict) -> None:
+        """A trial counts by how much there was in it of the source, and of the label."""
+        weight = (self.fresh + 1) / (1 + math.exp(min(0, verdict.margin) - verdict.logit))
         self.trials = TRIAL_MEMORY * self.trials + 1
-        self.tried = TRIAL_MEMORY * self.tried + self.untried + 1
-        share = (self.untried + 1) / self.tried
-        self.logit += (logit - self.logit) * share
-        self.deficit += (deficit - self.deficit) * share
+        self.tried = TRIAL_MEMORY * self.tried + weight
+        share = weight / self.tried
+        self.logit += (verdict.logit - self.logit) * share
+        self.margin += (verdict.margin - self.margin) * share
 
 
 def owners(claims: list[Claim], *, latest: bool) -> list[tuple[Claim, float]]:
@@ -67,28 +79,36 @@ def owners(claims: list[Claim], *, latest: bool) -> list[tuple[Claim, float]]:
     strengths = {each: each.recent if latest else each.strength for each in claims if each.trials}
     if not strengths:
         return []
-    least = min(each.deficit for each in strengths)
+    trials = max(each.trials for each in strengths)
+    # A margin means little if it was won while the label was hardly heard at all.
+    level = max(each.logit for each in strengths)
     odds = {
-        each: strength**STRENGTH_WEIGHT
+        each: (strength + 1) ** STRENGTH_WEIGHT
         * math.exp(
-            NEWNESS_WEIGHT * each.newness / max(other.trials for other in strengths)
-            - DEFICIT_WEIGHT * (each.deficit - least) * math.sqrt(each.trials)
+            NEWNESS_WEIGHT * each.newness / trials
+            + MARGIN_WEIGHT
+            * min(each.margin, MAX_MARGIN + 2 * (each.logit - level))
+            * math.sqrt(each.trials)
         )
         for each, strength in strengths.items()
     }
     first = max(odds, key=odds.__getitem__)
+    leads = {each: strength * each.leading / each.strength for each, strength in strengths.items()}
     chosen = [
         each
-        for each, strength in strengths.items()
+        for each in sorted(odds, key=lambda each: -odds[each])
         if each is first
         or (
-            strength > MIN_SHARE * strengths[first]
+            leads[each] > MIN_SHARE * leads[first]
             and each.logit > MIN_LOGIT
             and each.deficit < MAX_DEFICIT
         )
     ]
-    against = sum(odds[each] for each in odds if each not in chosen)
-    against += math.exp(UNPLACED + DEFICIT_WEIGHT * max(0, least - USUAL_DEFICIT))
-    sure = 1 - against / (against + sum(odds[each] for each in chosen))
-    chosen.sort(key=lambda each: -odds[each])
+    unplaced = UNPLACED_ODDS * max(1, strengths[first] / AMPLE) ** STRENGTH_WEIGHT
+    if first.margin < MIN_MARGIN:
+        return []
+    if first.newness < SIGN and first.margin < SIGN:
+        odds[first] /= NO_SIGN
+    support = sum(odds[each] for each in chosen if each is first or each.strength > AMPLE / 6)
+    sure = support / (support + unplaced + sum(odds[each] for each in odds if each not in chosen))
     return [(each, sure * math.exp(min(0, first.deficit - each.deficit) / 2)) for each in chosen]

@@ -17,6 +17,7 @@ LEAD_FRAMES = 2  # a frame's rise is measured against this many before it
 RISE = 3.0  # a frame with this many times their power has a rise of one half
 CELLS = 40
 LOUDNESS, PITCH, NOVELTY = 0.05, 0.2, 1.0  # how much each counts in the choice of cells
+COMB = 1.4
 USUAL_MEMORY = 0.8  # of a bin's usual power, at each look
 SHARPNESS = 16
 TRUST, TRUST_FLOOR = 2.0, 0.05
@@ -39,7 +40,8 @@ class Examiner:
 
     def __init__(self, grid: Grid) -> None:
         self._grid, self._chance, self._leaks = grid, _chance(grid), _leaks(len(grid.hz))
-        self._pitch = (grid.hz**PITCH).astype(np.float32)
+        # Neighbours say much the same, so favouring every other bin lets more of the spectrum in.
+        self._favour = (grid.hz**PITCH * np.resize([1, COMB], len(grid.hz))).astype(np.float32)
         self._usual = np.zeros(len(grid.hz), np.float32)
 
     def examine(self, spectra: Spectra) -> Cells:
@@ -47,7 +49,7 @@ class Examiner:
         power, weights, energy, rise = _rises(spectra)
         mean = power.sum(axis=0) * np.float32(1 / len(power)) + np.float32(1e-30)
         own = np.maximum(1 - mean @ self._leaks / mean, 0)
-        merit = rise * own * self._pitch * energy**LOUDNESS
+        merit = rise * own * self._favour * energy**LOUDNESS
         merit *= (mean / (mean + self._usual)) ** NOVELTY
         self._usual += (mean - self._usual) * np.float32(1 - USUAL_MEMORY)
         bins = merit.argsort()[-CELLS:]

@@ -16,7 +16,8 @@ LOWEST_HZ = 150
 PHASE_STEP, WIDEST_STEP, MAX_POINTS = 0.38, 0.14, 3000
 # Two points are one source if they are this near, or if their azimuths are.
 SAME_DISTANCE, SAME_AZIMUTH_DEG = 0.3, 22
-REACH = 0.3  # how far from its last place a source is sought
+# How far from its last place a source is sought. A wide array has aliases nearer than that.
+REACH, REACH_M, LEAST_REACH = 0.3, 0.05, 0.12
 # Microphones differ, and hiss. That bounds how far a room's diffuse sound can be cancelled.
 OWN_NOISE = 0.1
 
@@ -41,6 +42,7 @@ class Grid:
             self.step = min(max(wanted, finest[self.dimensions - 1]), WIDEST_STEP)
             top_hz = min(top_hz, max(1.5 * step_hz / self.step, 4 * LOWEST_HZ))
         self.points = _lattice(self.dimensions, self.step)
+        self._reach = min(REACH, max(LEAST_REACH, REACH_M / (microphones.width_m or REACH_M)))
         self._halves = np.square(self.points).sum(axis=1) / 2
         self.bins = slice(math.ceil(LOWEST_HZ / bin_hz), int(top_hz / bin_hz))
         self.hz = bin_hz * np.arange(self.bins.start, self.bins.stop)
@@ -66,7 +68,7 @@ class Grid:
 
     def best_near(self, values: Floats, index: int) -> int:
         if (near := self._reaches.get(index)) is None:
-            near = self._reaches[index] = np.flatnonzero(self._distances(index) < REACH)
+            near = self._reaches[index] = np.flatnonzero(self._distances(index) < self._reach)
         return int(near[values[near].argmax()])
 
     def apart(self, index: int) -> NDArray[np.bool_]:

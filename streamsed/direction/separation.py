@@ -1,5 +1,8 @@
 """Lets the network hear each source by itself, to learn which of them has which label."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
 from streamsed.audio.samples import Floats, Spectra
@@ -8,7 +11,13 @@ from streamsed.features.frontend import FrontEnd
 from streamsed.model import Model
 
 SHARPNESS, LEAST_GAIN, OUTSIDE_GAIN = 10, 0.05, 0.3
-ELSEWHERE_FIT = 1.0
+HISS = 0.12  # of the spread of the mixture's magnitudes
+SURE, SURE_SLOPE = 1.0, 0.3  # beyond this logit, differences count less
+
+
+class Verdict(NamedTuple):
+    logit: float  # of the label, in one source
+    margin: float  # over the best of the other sources
 
 
 def separate(spectra: Spectra, grid: Grid, indices: list[int]) -> Floats:
@@ -22,13 +31,21 @@ def separate(spectra: Spectra, grid: Grid, indices: list[int]) -> Floats:
     power = np.square(np.abs(heard)).sum(axis=1, keepdims=True) + np.float32(1e-30)
     fits = np.square(np.abs(steering.conj() @ heard)) / power
     if len(indices) == 1:
-        fits = np.concatenate([fits, np.full_like(fits, ELSEWHERE_FIT / len(spectra))], 1)
+        fits = np.concatenate([fits, np.full_like(fits, 1 / len(spectra))], 1)
     shares = np.exp(SHARPNESS * fits)
     shares /= shares.sum(axis=1, keepdims=True)
     gains = np.full((shares.shape[1], *spectra.shape[1:]), OUTSIDE_GAIN, np.float32)
     gains[:, :, grid.bins] = np.maximum(shares, LEAST_GAIN).transpose(1, 2, 0)
-    first, second = np.split(np.fft.irfft(gains * spectra[0], norm="forward"), 2, axis=2)
+    # The network knows a sound at any level, so what leaks in must be drowned as well.
+    hiss = _hiss(*spectra.shape[1:]) * (HISS * np.abs(spectra[0]).std())
+    first, second = np.split(np.fft.irfft(gains * spectra[0] + hiss, norm="forward"), 2, axis=2)
     return np.asarray(first[:, 1:] + second[:, :-1], np.float32).reshape(len(gains), -1)
+
+
+@lru_cache(maxsize=4)
+def _hiss(frames: int, bins: int) -> Spectra:
+    noise = np.random.default_rng(0).standard_normal((frames, 2 * bins), np.float32)
+    return noise.view(np.complex64)
 
 
 def listen(model: Model, waves: Floats) -> Floats:
@@ -40,3 +57,11 @@ def listen(model: Model, waves: Floats) -> Floats:
         front_end.reset()
         features.append(front_end.process(np.repeat(wave[:, None], channels, axis=1)))
     return model.run(np.stack(features), model.initial_state(len(waves))).scores
+
+
+def verdicts(scores: Floats) -> list[Verdict]:
+    """From each source's score of one label."""
+    scores = np.clip(scores, 1e-3, 1 - 1e-6)
+    logits = np.log(scores / (1 - scores))
+    own = np.minimum(logits, SURE + (logits - SURE) * SURE_SLOPE).tolist()
+    return [Verdict(logit, logit - max(own[:at] + own[at + 1 :])) for at, logit in enumerate(own)]

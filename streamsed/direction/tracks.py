@@ -21,16 +21,22 @@ UNEXPLAINED_S = 1.5  # how long evidence that is too weak for a source is rememb
 ASLEEP_S, FORGOTTEN_S, MAX_TRACKS = 2.0, 60.0, 8
 # Of the Kalman filter, in radians and seconds.
 LOOK_VARIANCE, ACCELERATION, FIRST_SPEED, COASTING_S = 0.05, 0.05, 0.2, 3.0
+OVERRULES = 4
 DOUBT = 0.3  # the share of a squared miss that is put down to the look
 
 
 class Track:
     """One source's place and velocity."""
 
+    heard_s: float
+    _point: Point
+    _velocity: Point
+    _variances: tuple[float, float, float]  # of the place, of both, and of the speed
+    _strength: float
+
     def __init__(self, id: int, point: Point, strength: float, time_s: float) -> None:
-        self.id, self.heard_s = id, time_s
-        self._point, self._velocity = point, np.zeros_like(point)
-        self._variances = (LOOK_VARIANCE / strength, 0.0, FIRST_SPEED**2)
+        self.id = id
+        self._place(point, strength, time_s)
 
     def point(self, time_s: float) -> Point:
         return self._point + self._velocity * min(time_s - self.heard_s, 0.6)
@@ -40,6 +46,10 @@ class Track:
         return math.hypot(*self._velocity.tolist())
 
     def update(self, point: Point, strength: float, time_s: float) -> None:
+        if strength > OVERRULES * self._strength:  # all before may have been a phantom
+            self._place(point, strength, time_s)
+            return
+        self._strength += strength
         gap, (place, both, speed) = time_s - self.heard_s, self._variances
         place += gap * (2 * both + gap * speed) + ACCELERATION * gap**3 / 3
         both += gap * speed + ACCELERATION * gap**2 / 2
@@ -54,6 +64,11 @@ class Track:
         kept = 1 - place / total
         self._variances = (place * kept, both * kept, speed - both * both / total)
         self.heard_s = time_s
+
+    def _place(self, point: Point, strength: float, time_s: float) -> None:
+        self._point, self._velocity = point, np.zeros(len(point))
+        self._variances = (LOOK_VARIANCE / strength, 0.0, FIRST_SPEED**2)
+        self._strength, self.heard_s = strength, time_s
 
 
 class Sighting(NamedTuple):

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -83,4 +84,8 @@ def _finding(cells: Cells, grid: Grid, numbers: Sequence[int]) -> str | None:
     positions = np.array(microphones.positions)
     leads_s = grid.leads_s(positions[1:] - positions[0])
     misfit_s = np.abs(leads_s - lags_s[matches.argmax(axis=1), None]).max(axis=0).min()
-    return MISPLACED if misfit_s > max(MIN_MISFIT_S, MISFIT_SHARE * width_s) else SOUND
+    if misfit_s < max(MIN_MISFIT_S, MISFIT_SHARE * width_s):
+        return SOUND
+    # Low frequencies alone tell a delay only roughly, and then match where they should as well.
+    kept = [np.interp(*each) for each in zip(leads_s, repeat(lags_s), matches / upright[:, None])]
+    return MISPLACED if np.min(kept, axis=0).max() < CLEAN_MATCH else None

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from streamsed.direction.microphones import Microphones
-from streamsed.labels import EVERY_LABEL, find_label
+from streamsed.labels import EVERY_LABEL, find_labels, spelled
+from streamsed.model import ClassInfo
 from streamsed.system.errors import StreamsedError
 
-# A zone without a label never silences these.
+# Only a zone that names one of these silences it, and not one for its group.
 LIFE_SAVING = ("smoke_alarm", "co_alarm")
 _ANGLE = r"\s*([-+]?\d+(?:\.\d+)?)\s*°?\s*"
 
 
 class Zone(NamedTuple):
-    label: str | None
+    label: str
     from_deg: float
     width_deg: float
 
@@ -28,7 +29,7 @@ class Zone(NamedTuple):
         if microphones.dimensions == 3 or abs(z) > 0.5:
             return
         first = round(math.degrees(math.atan2(y, x))) - 90
-        if not (self.holds(first) or Zone(None, first, 180).holds(self.from_deg)):
+        if not (self.holds(first) or Zone(self.label, first, 180).holds(self.from_deg)):
             raise StreamsedError(
                 f"{microphones.name} gives azimuths from {first} to {first + 180} only, and hears "
                 f"a sound from behind at its mirror image; name that in --ignore"
@@ -43,16 +44,17 @@ def parse_zone(text: str) -> Zone:
     first, last = float(match[1]), float(match[2])
     if first == last or max(abs(first), abs(last)) > 360:
         raise StreamsedError(f"{text!r} needs two different angles from -360 to 360")
-    return Zone(label.strip() or None, first, (last - first) % 360 or 360)
+    return Zone(label.strip() or EVERY_LABEL, first, (last - first) % 360 or 360)
 
 
-def zones_by_label(texts: Iterable[str], labels: Sequence[str]) -> dict[str, list[Zone]]:
-    found: dict[str, list[Zone]] = {label: [] for label in labels}
+def zones_by_label(texts: Iterable[str], classes: Sequence[ClassInfo]) -> dict[str, list[Zone]]:
+    found: dict[str, list[Zone]] = {each.label: [] for each in classes}
     for zone in map(parse_zone, texts):
-        if zone.label is None or zone.label == EVERY_LABEL:
-            meant = [label for label in labels if label not in LIFE_SAVING]
-        else:
-            meant = [labels[find_label(zone.label, labels)]]
+        is_for_all = zone.label == EVERY_LABEL
+        meant = (
+            found if is_for_all else [classes[at].label for at in find_labels(zone.label, classes)]
+        )
         for label in meant:
-            found[label].append(zone)
+            if spelled(label) not in LIFE_SAVING or spelled(label) == spelled(zone.label):
+                found[label].append(zone)
     return found

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.start_time import find_start_time
+from streamsed.labels import offered
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.running.clock import RecordingClock
@@ -18,6 +19,7 @@ from streamsed.running.run import Run
 from streamsed.running.stream import Stream
 from streamsed.sinks.sink import Sink
 from streamsed.sinks.tables import Table, TableFormat
+from streamsed.sinks.trails import SeldTable
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
 from streamsed.system.receipts import Receipts
@@ -67,8 +69,10 @@ class Replay:
             if self.output:
                 partial = outputs.enter_context(atomic_path(self.output.path))
                 file = outputs.enter_context(partial.open("w", encoding="utf-8", newline=""))
-                table = Table(file, self.output.form, recording=self.name)
-                sinks = [*sinks, table]
+                if self.output.form is TableFormat.seld:
+                    sinks = [*sinks, SeldTable(file, [each.label for each in offered(model.info)])]
+                else:
+                    sinks = [*sinks, Table(file, self.output.form, recording=self.name)]
             start = find_start_time(self.path) if self.start_time == "auto" else self.start_time
             clock = None if start is None else RecordingClock(start)
             stream = Stream(self.source, model, self.options, run, sinks=sinks, clock=clock)

@@ -1,6 +1,7 @@
 """One source's audio as updates: its events, and its status each second."""
 
 import logging
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -63,6 +64,9 @@ class Stream:
         options = self._options
         if options.channels and max(options.channels) > channels:
             raise StreamsedError(f"there is no channel {max(options.channels)}, only {channels}")
+        if not options.follow and options.microphones():
+            follow = max((sink.follow_hz or 0 for sink in self.sinks), default=0)
+            options = options.model_copy(update={"follow": follow or None})
         detector = Detector(
             self._model,
             sample_rate=sample_rate,
@@ -143,18 +147,31 @@ class Stream:
                 (each, self._message("event", each.time, is_sent=False) | each.fields())
                 for each in kept_back
             ]
-        messages = tuple(self._message("event", each.time) | each.fields() for each in events)
-        for message in messages:
-            if message["state"] == "on":
-                self._ons[message["id"]] = message
-            else:
-                del self._ons[message["id"]]
+        messages, followed, ticks = [], [], deque(detector.followed)
+        for event in (*events, None):
+            while ticks and (event is None or ticks[0].decided < event.decided):
+                if (tick := ticks.popleft()).id in self._ons:  # or a correction has silenced it
+                    followed.append(tick)
+                    messages += [self._direction_message(tick)] if self._options.follow else []
+            if event is not None:
+                messages.append(self._message("event", event.time) | event.fields())
+                if event.state == "on":
+                    self._ons[event.id] = messages[-1]
+                else:
+                    del self._ons[event.id]
         is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
-        if events or is_wanted:
+        if messages or is_wanted:
             heard = Heard.of(detector) if is_wanted else None
             if heard and self._corrector:
                 heard = heard._replace(active=self._corrector.active(heard.active))
-            self._send(Update(self.name, messages, tuple(events), heard, tuple(silenced)))
+            news = tuple(messages), tuple(events), heard, tuple(silenced), tuple(followed)
+            self._send(Update(self.name, *news))
+
+    def _direction_message(self, event: Event) -> Message:
+        on = self._ons[event.id]
+        names = {name: on[name] for name in ("id", "key", "label")}
+        directions = {"directions": event.fields()["directions"]}
+        return self._message("direction", event.decided) | names | directions
 
     def _send(self, update: Update) -> None:
         self._run.send(update)

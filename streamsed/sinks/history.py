@@ -107,7 +107,8 @@ class _Recorder:
         changed: dict[str, Record] = {}
         events = []
         # Silenced ones first: an event can go from silenced to announced, but never back.
-        for event, message in (*update.silenced, *zip(update.events, update.messages, strict=True)):
+        messages = [each for each in update.messages if each["type"] == "event"]
+        for event, message in (*update.silenced, *zip(update.events, messages, strict=True)):
             known = self._open.get(event.key)
             if known is None or event.state == "off":
                 events.append(event)

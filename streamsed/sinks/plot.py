@@ -19,6 +19,7 @@ from streamsed.events import Event
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
 from streamsed.sinks.sink import Sink, Update
+from streamsed.sinks.trails import FRAME_S, Mark, Trails
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
 from streamsed.system.text import printable
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 class Plot(Sink):
     """Halves the spectrogram's resolution whenever it grows too wide, so memory stays bounded."""
 
-    wants_audio = True
+    wants_audio, follow_hz = True, Trails.follow_hz
 
     def __init__(self, path: Path, *, title: str) -> None:
         if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
@@ -45,12 +46,13 @@ class Plot(Sink):
         self._columns = np.full((MAX_COLUMNS, SPECTROGRAM.mel_bands), -np.inf, np.float32)
         self._frames, self._frames_per_column = 0, 1
         self._events: list[Event] = []
-        self._duration_s = 0.0
+        self._trails, self._duration_s = Trails(), 0.0
 
     def send(self, update: Update) -> None:
         if not (heard := update.heard):
             return
         self._events += [each for each in update.events if each.state == "off"]
+        self._trails.send(update)
         self._duration_s = heard.time
         if not len(audio := heard.audio):
             return
@@ -64,8 +66,9 @@ class Plot(Sink):
         labels = list(
             dict.fromkeys(e.label for e in sorted(self._events, key=lambda e: e.onset or 0))
         )
+        marks = self._trails.marks
         placed = [each for each in self._events if each.delay_us is not None]
-        heights = [2.6, 0.4 + 0.28 * max(1, len(labels)), *([1.6] if placed else [])]
+        heights = [2.6, 0.4 + 0.28 * max(1, len(labels)), *([1.9] if marks or placed else [])]
         fonts = _fonts_for(printable("".join([self._title, *labels])))
         style = rc_context({"text.parse_math": False, "font.family": fonts})
         with style, warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -73,8 +76,10 @@ class Plot(Sink):
             axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
             self._draw_spectrogram(axes[0])
             _draw_events(axes[1], self._events, labels)
-            if placed:
-                _draw_directions(axes[2], placed, labels)
+            if marks:
+                _draw_azimuths(axes[2], marks, labels)
+            elif placed:
+                _draw_delays(axes[2], placed, labels)
             axes[-1].set(xlabel="time (s)", xlim=(0, self._duration_s))
             with atomic_path(self._path) as partial:
                 figure.savefig(partial, dpi=110)
@@ -125,12 +130,22 @@ def _draw_events(axes: Axes, events: list[Event], labels: list[str]) -> None:
     axes.set_ylim(max(1, len(labels)) - 0.4, -0.6)
 
 
-def _draw_directions(axes: Axes, events: list[Event], labels: list[str]) -> None:
-    in_degrees = events[0].azimuth_deg is not None
-    values = [(each.azimuth_deg if in_degrees else each.delay_us) or 0 for each in events]
+def _draw_azimuths(axes: Axes, marks: list[Mark], labels: list[str]) -> None:
+    times = [(each.frame + 0.5) * FRAME_S for each in marks]
+    azimuths = [each.direction.azimuth_deg for each in marks]
+    colours = [colormaps["tab10"](labels.index(each.label) % 10) for each in marks]
+    axes.scatter(times, azimuths, s=14, c=colours, marker="s", linewidths=0)
+    limit = 90 if max(map(abs, azimuths)) <= 90 else 180
+    axes.set(ylabel="azimuth (°)", ylim=(-1.08 * limit, 1.08 * limit))
+    axes.set_yticks(np.linspace(-limit, limit, 5))
+    axes.grid(axis="y", alpha=0.3)
+
+
+def _draw_delays(axes: Axes, events: list[Event], labels: list[str]) -> None:
+    delays = [each.delay_us or 0 for each in events]
     colours = [colormaps["tab10"](labels.index(each.label) % 10) for each in events]
     starts, ends = [each.onset or 0 for each in events], [each.time for each in events]
-    axes.hlines(values, starts, ends, colours, linewidth=4)
-    limit = 95 if in_degrees else max(100, 1.2 * max(map(abs, values)))
-    axes.set(ylabel="azimuth (°)" if in_degrees else "delay (µs)", ylim=(-limit, limit))
+    axes.hlines(delays, starts, ends, colours, linewidth=4)
+    limit = max(100, 1.2 * max(map(abs, delays)))
+    axes.set(ylabel="delay (µs)", ylim=(-limit, limit))
     axes.grid(axis="y", alpha=0.3)

@@ -39,13 +39,17 @@ class Heard(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    """One source's news. `messages` are its `events` as they are published, or its status."""
+    """One source's news. `messages` are its `events` as they are published, or its status.
+
+    `followed` are open events as they were at each tick, which with `--follow` are messages too.
+    """
 
     source: str
     messages: tuple[Message, ...] = ()
     events: tuple[Event, ...] = ()
     heard: Heard | None = None
     silenced: tuple[tuple[Event, Message], ...] = ()  # by a correction; only a history keeps them
+    followed: tuple[Event, ...] = ()
 
     @property
     def status(self) -> Message | None:
@@ -57,6 +61,7 @@ class Sink:
 
     name = "output"  # in warnings, and in a status's `failing`
     wants_audio = corrects = False
+    follow_hz: float | None = None  # how often a stream's own sink wants `followed`
 
     def send(self, update: Update) -> None:
         raise NotImplementedError

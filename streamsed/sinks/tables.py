@@ -18,10 +18,11 @@ class TableFormat(StrEnum):
     audacity = "audacity"
     raven = "raven"
     scores = "scores"
+    seld = "seld"
 
     @property
     def suffix(self) -> str:
-        return ".txt" if self in (TableFormat.audacity, TableFormat.raven) else ".tsv"
+        return {"audacity": ".txt", "raven": ".txt", "seld": ".csv"}.get(self, ".tsv")
 
 
 def cell(text: str) -> str:

@@ -35,8 +35,9 @@ def describe(event: Message) -> str:
         f"{_clock(event['time'])}  {event['state']:<3}  {printable(event['label']):<14}"
         f"  score {event['score']:.2f}  {event['level_dbfs']:4.0f} dBFS"
     )
-    if event["delay_us"] is not None:
-        line += f"  {direction(event['delay_us'], event['azimuth_deg']):>8}"
+    if where := direction(event["delay_us"], event["azimuth_deg"]):
+        others = [direction(None, each["azimuth_deg"]) for each in event.get("directions", ())[1:]]
+        line += f"  {', '.join([where, *others]):>8}"
     if event["state"] == "off":
         cut = "" if event["reason"] == "ended" else f" ({event['reason'].replace('_', ' ')})"
         line += f"  lasted {event['duration']:.2f} s{cut}"

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from streamsed import Detector
+from streamsed.direction.microphones import PRESETS
+from tests.signals import RATE
+from tests.spaces import RING, chatter, detect, heard, sound
+
+TALK = chatter("low") + chatter("high")
+
+
+@pytest.mark.parametrize("dead", [0, 2])
+@pytest.mark.parametrize("level", [0, 1e-4])
+def test_a_dead_channel_is_named_as_the_device_counts_it_and_left_out(toy, caplog, dead, level):
+    audio = heard(sound(), 125)
+    audio[:, dead] = 0.01 + level * np.random.default_rng(0).normal(size=len(audio))
+    detector = Detector(toy, sample_rate=RATE, channels=6, array=RING, name="hall")
+    on, off = detector.process(np.pad(audio, ((0, 0), (1, 1))))
+    assert (on.time, off.time) == pytest.approx((1, 2), abs=0.041)
+    assert (on.azimuth_deg, off.azimuth_deg) == pytest.approx((125, 125), abs=2)
+    assert caplog.messages == [f"hall: channel {dead + 2} is dead, and is left out"]
+
+
+def test_a_channel_that_comes_back_is_used_again(toy):
+    broken = heard(sound(), 125) * [0, 1, 0, 1]
+    events = detect(toy, np.concatenate([broken, heard(sound(), 125)]))
+    # Two of a ring would take the back for the front.
+    assert [each.azimuth_deg for each in events] == pytest.approx([None, None, 125, 125], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("audio", "finding"),
+    [
+        (heard(TALK, 160)[:, [1, 0, 2, 3]], "contradict their positions"),
+        (heard(TALK, 20, array=2 * np.array(PRESETS[RING].positions)), "contradict"),
+        (heard(TALK, 20) * [1, 1, -1, 1], "channel 3 seems to be inverted"),
+        (heard(TALK, 20) * [-1, 1, 1, 1], "channel 1 seems to be inverted"),
+    ],
+    ids=["swapped", "twice the size", "inverted", "first inverted"],
+)
+def test_miswiring_gives_one_warning_and_the_event_still_comes(toy, caplog, audio, finding):
+    assert len(detect(toy, audio, labels=["high"])) == 2
+    (warning,) = caplog.messages
+    assert finding in warning
+
+
+def test_a_sound_array_gives_no_warning_with_unequal_gains_or_two_sources(toy, caplog):
+    audio = heard(chatter("low"), 20) + heard(chatter("high", seed=3), -130, 40)
+    events = detect(toy, audio * [1, 0.3, 2, 1])
+    assert sorted(round(each.azimuth_deg, -1) for each in events) == [-130, -130, 20, 20]
+    assert caplog.messages == []
