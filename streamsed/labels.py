@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 
 from streamsed.model import ClassInfo, ModelInfo
@@ -79,3 +80,17 @@ def find_labels(word: str, classes: Sequence[ClassInfo]) -> list[int]:
     groups = {name: at for name, at in groups_of(classes).items() if spelled(name) not in taken}
     place = find_label(word, [*labels, *groups])
     return [place] if place < len(labels) else list(groups.values())[place - len(labels)]
+
+
+def find_listed(text: str, classes: Sequence[ClassInfo]) -> list[int]:
+    """Those of each word in a list with commas. A label that has commas itself comes first."""
+    parts, places = text.split(","), []
+    most = 1 + max(each.label.count(",") for each in classes)
+    while parts:
+        for count in range(min(most, len(parts)), 0, -1):
+            word = ",".join(parts[:count]).strip()
+            with suppress(StreamsedError) if count > 1 else nullcontext():
+                places += find_labels(word, classes) if word else []
+                break
+        del parts[:count]
+    return places or find_labels(text, classes)  # which refuses it

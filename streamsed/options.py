@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from streamsed.audio.limits import MAX_CHANNELS
 from streamsed.direction.microphones import MAX_SPACING_M, Microphones, parse_array
 from streamsed.direction.zones import parse_zone
-from streamsed.labels import EVERY_LABEL, LOUD, find_labels, offered, spelled
+from streamsed.labels import EVERY_LABEL, LOUD, find_labels, find_listed, offered, spelled
 from streamsed.model import MAX_HOLD_S, ClassInfo, ModelInfo
 from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
@@ -48,7 +48,13 @@ class DetectionOptions(Settings):
     ignore: tuple[str, ...] = ()
     follow: float | None = Field(None, gt=0, le=MAX_FOLLOW_HZ)
 
-    @field_validator("labels", "channels", mode="before")
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _one_list(cls, value: Any) -> Any:
+        """Only the model's labels can tell which commas separate."""
+        return [str(value)] if isinstance(value, str | int) else value
+
+    @field_validator("channels", mode="before")
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
         if isinstance(value, str | int):
@@ -137,7 +143,7 @@ class DetectionOptions(Settings):
         return classes
 
     def _asked_for(self, every: Sequence[ClassInfo]) -> set[int]:
-        asked = {place for word in self.labels or () for place in find_labels(word, every)}
+        asked = {place for text in self.labels or () for place in find_listed(text, every)}
         if self.loud_db is not None:
             if every[-1] is not LOUD:
                 raise StreamsedError("--loud-db can't be used: the model has a `loud` of its own")

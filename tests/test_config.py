@@ -2,8 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from streamsed import Model
+from streamsed.cli.shared_options import overrides
 from streamsed.config import Config
 from streamsed.system.errors import StreamsedError
+from tests.signals import write_toy_model
 
 TWO_SOURCES = """
 model = "models/home.onnx"
@@ -34,7 +37,7 @@ def load(tmp_path):
 def test_options_go_over_a_source_which_goes_over_the_top(load, tmp_path):
     config = load(TWO_SOURCES, threshold={"dog": 0.5}, spacing=None)
     yard, door = config.source
-    assert (yard.device, yard.labels, door.labels) == ("2", ("dog", "siren"), ("knock", "doorbell"))
+    assert (yard.device, yard.labels, door.labels) == ("2", ("dog", "siren"), ("knock, doorbell",))
     assert (yard.threshold, door.threshold) == ({"dog": 0.5, "siren": 0.6}, {"dog": 0.5})
     assert config.model == tmp_path / "models/home.onnx"
     assert load(TWO_SOURCES, model=Path("other.onnx")).model == Path("other.onnx")
@@ -92,3 +95,21 @@ def test_mistakes_are_named_and_show_no_password(load, text, cause):
     with pytest.raises(StreamsedError, match=f"home.toml: .*{cause}") as refusal:
         load(text)
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("words", "chosen"),
+    [
+        (["baby cry, infant cry"], ["Baby cry, infant cry"]),
+        (["dog,Baby cry, infant cry"], ["Baby cry, infant cry", "dog"]),
+        (["Baby cry, infant cry", "dog,"], ["Baby cry, infant cry", "dog"]),
+        (["dog"], ["dog"]),
+    ],
+)
+def test_a_label_with_a_comma_can_be_chosen_and_set(tmp_path, words, chosen):
+    labels = ("Baby cry, infant cry", "dog")
+    info = Model.load(write_toy_model(tmp_path / "model.onnx", labels=labels)).info
+    given = overrides({"labels": words, "hold": ["1,Baby cry, infant cry=2,dog=3"]})
+    classes = Config.load(None, given).source[0].classes(info).values()
+    holds = dict(zip(labels, (2, 3), strict=True))
+    assert {each.label: each.hold_s for each in classes} == {key: holds[key] for key in chosen}

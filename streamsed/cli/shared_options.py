@@ -1,6 +1,7 @@
 """The options that `live` and `replay` share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_origin
@@ -96,18 +97,20 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
         if "publish" in values:
             raise StreamsedError("give --publish or --no-publish, not both")
         values["publish"] = False
-    if "labels" in values:
-        values["labels"] = ",".join(values["labels"])
     for key, field in DetectionOptions.model_fields.items():
         if key in values and get_origin(field.annotation) is dict:
             values[key] = by_label(f"--{key.replace('_', '-')}", values[key])
     return values
 
 
+# A number, or all up to the end of the next value, since a label may have commas.
+_ITEM = re.compile(r"([\d. ]+|[^=]*=[^,]*|.+?)(?:,|$)")
+
+
 def by_label(flag: str, words: list[str] | None) -> dict[str, float] | None:
     values = {}
     for word in words or ():
-        for part in word.split(",") if word.count("=") > 1 else [word]:
+        for part in _ITEM.findall(word) if word.count("=") > 1 else [word]:
             label, _, number = part.rpartition("=")
             try:
                 values[label.strip() or EVERY_LABEL] = float(number)
