@@ -19,8 +19,8 @@ from offline.data.audio import SAMPLE_RATE, read_mono
 from offline.data.clip_list import read_clip_list
 from offline.detection.own.references import ALERTS, heard_again
 from streamsed.detection.corrections.corrector import Corrector
-from streamsed.detection.corrections.prints import covering, telling_steps
-from streamsed.detection.corrections.rules import MAX_PRINTS, TOO_LIKE, Correction, Rules, realness
+from streamsed.detection.corrections.prints import SCORE_LAG_S, Trail, marked_prints
+from streamsed.detection.corrections.rules import Correction, Rules, is_too_like
 from streamsed.detection.corrections.space import space_of, unit
 from streamsed.detection.detector import Detector
 from streamsed.history.review.groups import ALIKE_FROM
@@ -40,6 +40,7 @@ class Hearing(NamedTuple):
     score_times: np.ndarray
     scores: np.ndarray
     embedding: np.ndarray
+    features: np.ndarray
 
     def first(self, label):
         return next((e for e in self.events if (e.label, e.state) == (label, "off")), None)
@@ -62,16 +63,19 @@ class Bench:
         detector = self.detector
         detector.reset()
         events = detector.process(audio)
-        steps = (detector.score_times, detector.scores, detector.embedding)
+        steps = (detector.score_times, detector.scores, detector.embedding, detector.features)
         return Hearing(events + detector.flush(), *steps)
 
-    def mark(self, audio, off):
+    def mark(self, audio, hearing, off):
         """The correction that marking this event wrong makes, and the event's own embedding."""
-        span_s = (off.onset, off.time)
-        steps = telling_steps(self.model, self.space, off.label, audio, SAMPLE_RATE, span_s)
-        prints = self.space.prints(off.label, steps)
-        kept = prints[covering(prints, MAX_PRINTS)]
-        return Correction(off.key, "", off.label, None, off.duration, kept), unit(prints.mean(0))
+        label, span_s, trail = off.label, (off.onset, off.time), Trail(ALARM_S)
+        trail.add(hearing)
+        steps = trail.telling(
+            self.space, label, self.detector.labels.index(label), off.onset, off.time + SCORE_LAG_S
+        )
+        prints = marked_prints(self.model, label, audio, SAMPLE_RATE, span_s)
+        embedding = unit(self.space.prints(label, steps).mean(axis=0))
+        return Correction(off.key, "", label, None, off.duration, prints), embedding
 
     def corrector(self, corrections):
         rules, step_s = Rules(corrections, self.space), self.model.info.step_s
@@ -100,7 +104,7 @@ def real_alerts(bench, recordings):
             clip = read_mono(own[number].path)[: CUT_S * SAMPLE_RATE]
             audio = bench.again(clip, in_room=number % 2)
             if off := (hearing := bench.hear(audio)).first(label):
-                yield (label, hearing), bench.mark(audio, off)
+                yield (label, hearing), bench.mark(audio, hearing, off)
 
 
 def false_alerts(bench, recordings):
@@ -119,7 +123,7 @@ def false_alerts(bench, recordings):
                     [(off.label, each) for each in part if each.first(off.label)]
                     for part in (rest[:REPEATS], rest[REPEATS:])
                 ]
-                yield bench.mark(audios[0], marked), *repeats
+                yield bench.mark(audios[0], first, marked), *repeats
                 found += 1
         if found == MAX_FALSE:
             return
@@ -131,9 +135,10 @@ def alarms(bench, recordings, marks):
     for recording in (each for each in recordings if each.label == "smoke_alarm"):
         alarm = np.resize(read_mono(recording.path), (ALARM_S * SAMPLE_RATE, 1))
         beep = bench.again(alarm[: 5 * SAMPLE_RATE])
-        off, hearing = bench.hear(beep).first("smoke_alarm"), bench.hear(bench.again(alarm))
+        short, hearing = bench.hear(beep), bench.hear(bench.again(alarm))
+        off = short.first("smoke_alarm")
         if hearing.first("smoke_alarm"):
-            own = [bench.mark(beep, off)[0]] if off else []
+            own = [bench.mark(beep, short, off)[0]] if off else []
             yield bench.delays(beeps + own, [("smoke_alarm", hearing)])[0]
 
 
@@ -200,8 +205,8 @@ def main(data: Path, model: Path | None = None, tuning: bool = False):
     print(f"Their CPU, with an alert each 5 s: {cost(bench, many, audio):.1%} of the detector's")
 
     for name, own in (("False", false_marks), ("Real", real_marks)):
-        likeness = [realness(bench.space, mark.heard, mark.prints) or 0 for mark, _ in own]
-        print(f"{name} alerts that get a warning: {share([np.array(likeness) >= TOO_LIKE])}")
+        warned = [bool(is_too_like(bench.space, mark.heard, mark.prints)) for mark, _ in own]
+        print(f"{name} alerts whose mark gets a warning: {share([warned])}")
     joined = [
         [false @ real >= ALIKE_FROM for other, real in real_marks if other.heard == mark.heard]
         for mark, false in false_marks

@@ -34,7 +34,7 @@ CREATE TABLE IF NOT EXISTS events (
     onset_s REAL,
     offset_s REAL,
     message TEXT NOT NULL,
-    network TEXT,
+    space TEXT,
     embedding BLOB
 );
 CREATE INDEX IF NOT EXISTS by_time ON events (at, time, label, source, verdict, silenced_by);
@@ -47,7 +47,7 @@ CREATE TABLE IF NOT EXISTS kinds (source TEXT, label TEXT, PRIMARY KEY (source, 
 CREATE TABLE IF NOT EXISTS outages (source TEXT, state TEXT, began REAL, ended REAL);
 CREATE INDEX IF NOT EXISTS outages_by_end ON outages (ended);
 CREATE TABLE IF NOT EXISTS sources (name TEXT PRIMARY KEY, seen REAL, due REAL, status TEXT);
-CREATE TABLE IF NOT EXISTS prints (key TEXT PRIMARY KEY, network TEXT, prints BLOB);
+CREATE TABLE IF NOT EXISTS prints (key TEXT PRIMARY KEY, space TEXT, prints BLOB);
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value);
 INSERT OR IGNORE INTO facts VALUES ('audio_bytes', 0), ('marks', 0);
 

@@ -27,7 +27,7 @@ class Entry:
     silenced_by, renamed_by: The key of the marked event whose correction did that.
     span_s: Where in `clip` it begins and ends.
     message: Its `off`, or its `on` if no `off` came.
-    embedding: Of length 1, comparable with others of the same `network`.
+    embedding: Of length 1, comparable with others of the same `space`.
     """
 
     key: str
@@ -43,12 +43,12 @@ class Entry:
     clip: Path | None
     span_s: tuple[float, float]
     message: Message
-    network: str | None
+    space: str | None
     embedding: Floats | None
 
     @classmethod
     def of(cls, row: sqlite3.Row, folder: Path) -> Self:
-        plain = "key source at time label heard verdict silenced_by renamed_by network"
+        plain = "key source at time label heard verdict silenced_by renamed_by space"
         return cls(
             **{name: row[name] for name in plain.split()},
             is_open=bool(row["is_open"]),

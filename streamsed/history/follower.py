@@ -1,5 +1,6 @@
 """Keeping a running detector in step with what other processes do to its history."""
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from streamsed.detection.corrections.space import space_of
 from streamsed.history import minutes
 from streamsed.history.marks import corrections
 from streamsed.history.models import note_base, taught_path
+from streamsed.history.printer import PATIENCE_S, Printer
 from streamsed.history.store import History
 from streamsed.sinks.cutting import Excerpt
 from streamsed.sinks.sink import Setup
@@ -39,7 +41,7 @@ class Follower:
     def rule_of(self, source: str, label: str) -> Rule | None:
         """None also while the marks are being taken over to another network."""
         rule = self._rules.of(printable(source), label)
-        return rule if rule and rule.space.network == space_of(self.setup.model).network else None
+        return rule if rule and rule.space.digest == space_of(self.setup.model).digest else None
 
     def close(self) -> None:
         self._closing.set()
@@ -62,9 +64,11 @@ class Follower:
 
     def _read_marks(self) -> None:
         model = self.setup.model
-        if (state := (self._history.fact("marks"), space_of(model).network)) != self._read:
-            self._rules = Rules(corrections(self._history, model), space_of(model))
-            self._read = state
+        if (state := (self._history.fact("marks"), space_of(model).digest)) != self._read:
+            patience_s = PATIENCE_S if self.setup.live else math.inf
+            printer = Printer(self._history, model, patience_s=patience_s)
+            self._rules = Rules(corrections(self._history, printer), printer.space)
+            self._read = None if printer.has_hurried else state
 
     def _note_base(self) -> None:
         note_base(self._history, self.setup.config.model, live=self.setup.live)

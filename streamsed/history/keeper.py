@@ -32,7 +32,7 @@ class Record(NamedTuple):
     silenced_by: str | None = None
     renamed_by: str | None = None
     sound: Excerpt | None = None
-    network: str | None = None
+    space: str | None = None
     embedding: Floats | None = None
 
 
@@ -85,7 +85,7 @@ class Keeper:
             "message": json.dumps(message, separators=(",", ":")),
         }
         if record.embedding is not None:
-            changing |= {"network": record.network, "embedding": packed(record.embedding)}
+            changing |= {"space": record.space, "embedding": packed(record.embedding)}
         values = changing | {
             "key": message["key"],
             "run": message["run"],

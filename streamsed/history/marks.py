@@ -2,22 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
-from streamsed.audio.samples import Floats
 from streamsed.detection.corrections.corrector import ALARM_PAUSES_S, alarm_limit_s
-from streamsed.detection.corrections.prints import covering, telling_steps
-from streamsed.detection.corrections.rules import MAX_PRINTS, TOO_LIKE, Correction, realness
-from streamsed.detection.corrections.space import space_of
-from streamsed.history.audio import read_audio
+from streamsed.detection.corrections.rules import Correction, is_too_like
 from streamsed.history.entries import RIGHT, WRONG, Entry
 from streamsed.history.models import model_of
+from streamsed.history.printer import PATIENCE_S, Printer
 from streamsed.history.store import History
 from streamsed.labels import spelled
-from streamsed.model import Model
 from streamsed.system.errors import StreamsedError
 from streamsed.system.text import printable
 
@@ -47,8 +40,8 @@ def mark(history: History, keys: Sequence[str], verdict: str | None) -> Marked:
                 history.query("DELETE FROM prints WHERE key = ?", key)
     if verdict is None:
         return Marked(None, [])
-    model = model_of(history)
-    doubts = Counter(_doubt(history, history.entry(key), model) for key in dict.fromkeys(keys))
+    printer = Printer(history, model_of(history), patience_s=PATIENCE_S)
+    doubts = Counter(_doubt(history.entry(key), printer) for key in dict.fromkeys(keys))
     warnings = [
         f"{n} of the events: {doubt}" if len(keys) > 1 else doubt
         for doubt, n in doubts.items()
@@ -69,11 +62,11 @@ def checked_label(history: History, name: str) -> str:
     return next((each for each in model_of(history).info.labels if spelled(each) == label), label)
 
 
-def corrections(history: History, model: Model) -> list[Correction]:
+def corrections(history: History, printer: Printer) -> list[Correction]:
     return [
         Correction(each.key, each.source, each.heard, each.meant, _duration_s(each), prints)
-        for each in history.marked()
-        if each.heard and len(prints := _prints(history, each, model))
+        for each in reversed(history.marked())
+        if each.heard and len(prints := printer.prints_of(each))
     ]
 
 
@@ -81,48 +74,27 @@ def _duration_s(entry: Entry) -> float:
     return float(entry.message.get("duration") or entry.span_s[1] - entry.span_s[0])
 
 
-def _prints(history: History, entry: Entry, model: Model) -> Floats:
-    """Taken from the audio once for each network. Without audio, the embedding has to do."""
-    assert entry.heard is not None
-    space = space_of(model)
-    none = space.whitening[:0]
-    cached = "SELECT prints FROM prints WHERE key = ? AND network = ?"
-    for (content,) in history.query(cached, entry.key, space.network):
-        return np.frombuffer(content, "<f2").astype(np.float32).reshape(-1, none.shape[1])
-    try:
-        if entry.clip is None:
-            raise StreamsedError("no audio")
-        steps = telling_steps(model, space, entry.heard, *read_audio(entry.clip), entry.span_s)
-    except StreamsedError:  # also from a model without this label
-        is_usable = entry.embedding is not None and entry.network == space.network
-        return np.asarray(entry.embedding)[None] if is_usable else none
-    prints = space.prints(entry.heard, steps)
-    rounded = prints[covering(prints, MAX_PRINTS)].astype("<f2")
-    with suppress(OSError):  # a full disk must not stop a correction
-        history.query(
-            "REPLACE INTO prints VALUES (?, ?, ?)", entry.key, space.network, rounded.tobytes()
-        )
-    return rounded.astype(np.float32)
-
-
-def _doubt(history: History, entry: Entry, model: Model) -> str | None:
+def _doubt(entry: Entry, printer: Printer) -> str | None:
     """What the user should know of this mark's effect."""
     if entry.heard in (None, entry.meant):
         return None
     assert entry.heard is not None
-    prints = _prints(history, entry, model)
+    prints = printer.prints_of(entry)
     if not len(prints):
-        return None if entry.is_open else "no audio is kept that this model could compare with"
-    real, name = realness(space_of(model), entry.heard, prints), entry.heard
-    if real is None and name not in ALARM_PAUSES_S:
-        return None
-    if real is None:
-        doubt = f"this model has no reference alerts, so a real {name} may be taken for it"
-    elif real >= TOO_LIKE:
-        doubt = f"it is too like a real {name}, so only close repeats are corrected"
-    else:
-        return None
-    if name in ALARM_PAUSES_S:
+        return (
+            None
+            if entry.is_open or printer.has_hurried
+            else "no audio is kept that this model could compare with"
+        )
+    name = entry.heard
+    is_like = is_too_like(printer.space, name, prints)
+    if name in ALARM_PAUSES_S:  # it has passed for one, whatever the references say
+        doubt = "is too like" if is_like else "may be hard to tell from"
         limit_s = alarm_limit_s(_duration_s(entry))
-        return f"{doubt}; an alarm that goes on for {limit_s:.0f} s is announced in any case"
-    return f"{doubt}; a real one that is just the same would be missed"
+        return (
+            f"this sound {doubt} a real {name}; "
+            f"one that goes on for {limit_s:.0f} s is announced in any case"
+        )
+    if is_like:
+        return f"this sound is too like a real {name}; one that is much the same would be missed"
+    return None

@@ -140,9 +140,11 @@ class Stream:
             self._report(detector, detector.flush(reason))
 
     def _report(self, detector: Detector, events: list[Event]) -> None:
-        silenced = []
-        if self._corrector:
-            events, kept_back = self._corrector.process(events, detector)
+        is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
+        heard, silenced = Heard.of(detector) if is_wanted else None, []
+        if heard and self._corrector:
+            events, kept_back = self._corrector.process(events, heard)
+            heard = heard._replace(active=self._corrector.active(heard.active))
             silenced = [
                 (each, self._message("event", each.time, is_sent=False) | each.fields())
                 for each in kept_back
@@ -159,11 +161,7 @@ class Stream:
                     self._ons[event.id] = messages[-1]
                 else:
                     del self._ons[event.id]
-        is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
-        if messages or is_wanted:
-            heard = Heard.of(detector) if is_wanted else None
-            if heard and self._corrector:
-                heard = heard._replace(active=self._corrector.active(heard.active))
+        if messages or heard:
             news = tuple(messages), tuple(events), heard, tuple(silenced), tuple(followed)
             self._send(Update(self.name, *news))
 

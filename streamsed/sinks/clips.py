@@ -3,7 +3,7 @@
 import io
 import os
 from collections import deque
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamsed.events import Event
 from streamsed.sinks.background import Background
 from streamsed.sinks.cutting import Cutter
-from streamsed.sinks.sink import Heard, Setup, Sink, Update
+from streamsed.sinks.sink import Setup, Sink, Update
 from streamsed.sinks.tables import audacity_line
 from streamsed.system.files import PRIVATE_FOLDER, atomic_path, remove_partials
 from streamsed.system.receipts import Receipts
@@ -44,15 +44,19 @@ class Clips(Sink):
 
     def __init__(self, folder: "ClipFolder", *, live: bool) -> None:
         self._slow = Background(folder.send, name="clips", capacity=MAX_WAITING_CLIPS)
-        self._save, self._live = self._slow.send if live else folder.send, live
+        self._save = self._slow.send if live else folder.send
+        self._utcs: dict[str, str | None] = {}  # of the open events
         self._cutters: dict[str, Cutter] = {}
 
     def send(self, update: Update) -> None:
         if update.heard:
             if update.source not in self._cutters:
                 self._cutters[update.source] = Cutter()
+            self._utcs |= {m["key"]: m["utc"] for m in update.messages if m.get("state") == "on"}
             for on, sound in self._cutters[update.source].take(update.heard, update.events):
-                self._save(Clip(self._stem(update.source, on, update.heard), on.label, *sound))
+                self._save(Clip(self._stem(update.source, on), on.label, *sound))
+            for off in (each for each in update.events if each.state == "off"):
+                self._utcs.pop(off.key, None)
         elif update.status and update.status["state"] == "stopped":
             self._cutters.pop(update.source, None)
 
@@ -65,10 +69,9 @@ class Clips(Sink):
     def close(self) -> None:
         self._slow.close()
 
-    def _stem(self, source: str, on: Event, heard: Heard) -> str:
-        if self._live:
-            began = datetime.now(UTC) - timedelta(seconds=heard.time - on.time)
-            stem = f"{began:%Y%m%dT%H%M%SZ}_{slug(source)}"
+    def _stem(self, source: str, on: Event) -> str:
+        if utc := self._utcs.get(on.key):
+            stem = f"{datetime.fromisoformat(utc):%Y%m%dT%H%M%SZ}_{slug(source)}"
         else:
             stem = f"{slug(source)}_{on.time:09.2f}s"
         # The random end keeps it from replacing another clip, also when a user moves it.

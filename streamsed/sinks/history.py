@@ -119,7 +119,7 @@ class _Recorder:
             self._open[event.key] = changed[event.key] = record
         for on, sound in self.cutter.take(heard, events):
             changed[on.key] = self._open[on.key]._replace(
-                sound=sound, network=self.space.network, embedding=self._embedding(on, sound, heard)
+                sound=sound, space=self.space.digest, embedding=self._embedding(on, sound, heard)
             )
         for key, record in changed.items():
             if record.message["state"] == "off":

@@ -29,6 +29,7 @@ class Heard(NamedTuple):
     scores: Floats
     score_times: NDArray[np.float64]
     embedding: Floats
+    features: Floats
     active: list[Event]
 
     @classmethod

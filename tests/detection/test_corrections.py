@@ -7,19 +7,20 @@ from hypothesis import strategies as st
 
 from streamsed import Detector, Model
 from streamsed.detection.corrections.corrector import MAX_ALARM_S, Corrector
-from streamsed.detection.corrections.prints import telling_steps
+from streamsed.detection.corrections.prints import marked_prints
 from streamsed.detection.corrections.rules import Correction, Rules
 from streamsed.detection.corrections.space import SPACES, space_of
 from tests.history.kept import heard, hum
 from tests.signals import RATE, noise, smoke_alarm, split, write_toy_model
+from tests.sounders import four_pulses
 
 OTHER = hum(extra_hz=4500)
 
 
 def marked(model, wave, meant=None, *, label="low", source="hall", key="mark"):
-    space, seconds = space_of(model), len(wave) / RATE
-    steps = telling_steps(model, space, label, heard(wave), RATE, (1, 1 + seconds))
-    return Correction(key, source, label, meant, seconds, space.prints(label, steps))
+    seconds = len(wave) / RATE
+    prints = marked_prints(model, label, heard(wave), RATE, (1, 1 + seconds))
+    return Correction(key, source, label, meant, seconds, prints)
 
 
 def corrected(model, corrections, wave, cuts=(), **choices):
@@ -135,3 +136,14 @@ def test_the_bundled_network_has_its_reference_alerts(bundled, toy):
     assert (SPACES / f"{space.network}.npz").exists()
     assert {"smoke_alarm", "baby_cry", "glass_break", "scream"} <= space.alerts.keys()
     assert not space_of(toy).alerts
+
+
+@pytest.mark.parametrize(("label", "seconds"), [("co_alarm", 12), ("loud", 1)])
+def test_a_label_without_a_column_in_the_network_is_corrected_too(bundled, label, seconds):
+    rng = np.random.default_rng(0)
+    wave = 0.05 * four_pulses(rng, seconds) if label == "co_alarm" else hum(seconds)
+    wave, marks = np.pad(wave, (RATE, 0)), [marked(bundled, wave, label=label)]
+    assert not corrected(bundled, marks, 2 * wave, labels=[label])[0]
+    other = 0.05 * four_pulses(rng, 40) if label == "co_alarm" else smoke_alarm(1)
+    assert labels(corrected(bundled, marks, np.pad(other, (RATE, 0)), labels=[label])[0]) == [label]
+    assert corrected(bundled, [], wave, labels=[label])[0]

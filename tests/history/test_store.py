@@ -5,12 +5,15 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from streamsed import StreamsedError
+from streamsed.detection.corrections.space import space_of
 from streamsed.history import marks, presence
 from streamsed.history.audio import audio_path, read_audio
 from streamsed.history.keeper import Keeper
+from streamsed.history.printer import Printer
 from streamsed.history.store import History
 from tests.history.kept import record
 
@@ -62,10 +65,10 @@ def test_events_alone_can_not_outgrow_the_limit(history):
     keeper = Keeper(history, max_bytes=1e6)
     keeper.keep(record(at=0, key="first"))
     marks.mark(history, ["first"], "right")
-    for at in range(1, 500):
-        keeper.keep(record(at=at, source="s" * 700, seconds=0))
+    for at in range(1, 200):
+        keeper.keep(record(at=at, source="s" * 1500, seconds=0))
     first, second, *_, last = history.events()
-    assert (first.key, last.at) == ("first", 499) and second.at > 1
+    assert (first.key, last.at) == ("first", 199) and second.at > 1
     assert size_of(history.folder) <= 1e6
 
 
@@ -158,5 +161,18 @@ def test_a_history_of_format_1_opens_whole_and_its_marks_still_hold(tmp_path, to
         assert (marked.verdict, silenced.silenced_by) == ("wrong", marked.key)
         assert marked.listed()["duration"] == pytest.approx(0.5, abs=0.1)
         assert read_audio(marked.clip)[1] == 16_000
-        (correction,) = marks.corrections(history, toy)
+        (correction,) = marks.corrections(history, Printer(history, toy))
         assert (correction.source, correction.heard, correction.meant) == ("hall", "low", None)
+
+
+def test_marks_hold_at_once_by_their_embedding_until_there_is_time_for_their_audio(history, toy):
+    space, keeper = space_of(toy), Keeper(history, max_bytes=1e9)
+    embedding = np.ones(space.no_steps.shape[1], np.float32)
+    for key in "abc":
+        keeper.keep(record(key=key, space=space.digest, embedding=embedding))
+    history.query("UPDATE events SET verdict = 'wrong'")
+    for done in (1, 2, 3):
+        printer = Printer(history, toy, patience_s=1e-9)
+        prints = [each.prints for each in marks.corrections(history, printer)]
+        assert [bool(np.ptp(each)) for each in prints] == [True] * done + [False] * (3 - done)
+        assert printer.has_hurried == (done < 3)

@@ -13,8 +13,8 @@ from offline.data.scenes import acoustics
 from offline.detection.own.bank import Bank
 from offline.detection.own.goals import alerts_of
 from streamsed.audio.samples import Floats, Samples
-from streamsed.detection.corrections.prints import SCORED_BY_RULE, covering, telling_steps
-from streamsed.detection.corrections.space import MAX_WIDTH, Space, probe_of, unit
+from streamsed.detection.corrections.prints import SCORE_LAG_S, SCORED_BY_RULE, clip_trail, covering
+from streamsed.detection.corrections.space import MAX_WIDTH, Space, bands_of, probe_of, unit
 from streamsed.detection.detector import Detector
 from streamsed.model import Model
 
@@ -29,6 +29,7 @@ def build_space(sounds: Sequence[Sound], model: Model, bank: Bank, *, clips: int
         probe=probe_of(model),
         mean=bank.mean,
         whitening=bank.whitening[:, widest],
+        bands=bands_of(model),
     )
     rng, alerts = np.random.default_rng(0), {}
     for each in model.info.classes:
@@ -59,8 +60,9 @@ def _steps(sound: Sound, model: Model, space: Space, rng: np.random.Generator) -
     if label in SCORED_BY_RULE:  # most clips are too short for the pattern
         spans = [(LEAD_S, detector.time)]
     if not spans:
-        return space.whitening[:0]
-    steps = unit(telling_steps(model, space, label, audio, SAMPLE_RATE, spans[0]))
+        return space.no_steps
+    trail, (since_s, until_s) = clip_trail(model, label, audio, SAMPLE_RATE), spans[0]
+    steps = unit(trail.telling(space, label, 0, since_s, until_s + SCORE_LAG_S))
     return steps[covering(steps, STEPS_A_CLIP)]
 
 

@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsed.audio.samples import Floats, Samples
-from streamsed.detection.corrections.space import Space
+from streamsed.detection.corrections.space import Space, space_of
 from streamsed.detection.detector import Detector
 from streamsed.model import Model
 
-SMOOTHED_STEPS = 3
+EMBEDDING_STEPS, SPECTRUM_STEPS = 3, 6  # how many steps each is smoothed over
 TELLING_SHARE = 0.5  # of the highest score
-COVERED_FROM = 0.9
+# In other noise a repeat may fire on a part of the sound that scored low when it was marked.
+MARKED_SHARE, MARKED_LEAD_S = 0.05, 0.6
+SCORE_LAG_S = 0.16  # a click is over before its score rises
+COVERED_FROM, MAX_PRINTS = 0.9, 48
 ROUNDING_S = 1e-4
 # Their scores say that a pattern or a level holds, and stay up through its pauses.
 SCORED_BY_RULE = frozenset({"smoke_alarm", "co_alarm", "low_battery", "loud"})
@@ -28,12 +31,15 @@ class Scored(Protocol):
     def scores(self) -> Floats: ...
     @property
     def embedding(self) -> Floats: ...
+    @property
+    def features(self) -> Floats: ...
 
 
 class Steps(NamedTuple):
     ends_s: NDArray[np.float64]
     scores: Floats
     embedding: Floats
+    features: Floats
 
 
 class Trail:
@@ -44,7 +50,7 @@ class Trail:
         self._blocks: deque[Steps] = deque()
 
     def add(self, scored: Scored) -> Steps:
-        steps = Steps(scored.score_times[1:], scored.scores, scored.embedding)
+        steps = Steps(scored.score_times[1:], scored.scores, scored.embedding, scored.features)
         if len(steps.ends_s):
             self._blocks.append(steps)
             while self._blocks[0].ends_s[-1] < steps.ends_s[0] - self._keep_s:
@@ -52,46 +58,63 @@ class Trail:
         return steps
 
     def telling(
-        self, space: Space, label: str, column: int, since_s: float, until_s: float
+        self,
+        space: Space,
+        label: str,
+        column: int,
+        since_s: float,
+        until_s: float,
+        share: float = TELLING_SHARE,
     ) -> Floats:
-        """(steps, width), whitened: those that end in the span and hold the label's sound."""
-        blocks = []
+        """`Space.describe` of the steps that end in the span and hold the label's sound."""
+        blocks, before = [], 0
         for block in reversed(self._blocks):
             blocks.append(block)
-            if block.ends_s[0] < since_s - 0.25:  # enough for the smoothing
+            if block.ends_s[0] < since_s - ROUNDING_S:
+                before += int((block.ends_s < since_s - ROUNDING_S).sum())
+            if before >= SPECTRUM_STEPS:
                 break
         if not blocks:
-            return space.whitening[:0]
-        ends_s, scores, embedding = map(np.concatenate, zip(*reversed(blocks), strict=True))
+            return space.no_steps
+        ends_s, scores, embedding, features = map(
+            np.concatenate, zip(*reversed(blocks), strict=True)
+        )
         rows = np.flatnonzero((ends_s > since_s - ROUNDING_S) & (ends_s < until_s + ROUNDING_S))
         if label not in SCORED_BY_RULE:
-            rows = rows[_near_the_top(scores[rows, column])]
-        earlier = np.maximum(rows[:, None] - np.arange(SMOOTHED_STEPS), 0)
-        whitened = space.whiten(embedding[earlier].mean(axis=1))
+            rows = rows[_near_the_top(scores[rows, column], share)]
+        recent = np.maximum(rows[:, None] - np.arange(SPECTRUM_STEPS), 0)
+        steps = space.describe(embedding[recent[:, :EMBEDDING_STEPS]], features[recent])
         if label in SCORED_BY_RULE:
             centre = space.centre(label)
-            strength = np.square(whitened).sum(axis=1) if centre is None else whitened @ centre
-            whitened = whitened[_near_the_top(strength)]
-        return whitened
+            strength = np.square(steps).sum(axis=1) if centre is None else steps @ centre
+            steps = steps[_near_the_top(strength, max(share, TELLING_SHARE / 2))]
+        return steps
 
 
-def _near_the_top(values: Floats) -> NDArray[np.bool]:
+def _near_the_top(values: Floats, share: float) -> NDArray[np.bool]:
     top = values.max(initial=-np.inf)
-    near: NDArray[np.bool] = values >= min(top, TELLING_SHARE * top)
+    near: NDArray[np.bool] = values >= min(top, share * top)
     return near
 
 
-def telling_steps(
-    model: Model, space: Space, label: str, audio: Samples, rate: int, span_s: tuple[float, float]
-) -> Floats:
-    """`Trail.telling` for a clip."""
+def clip_trail(model: Model, label: str, audio: Samples, rate: int) -> Trail:
+    """All of a clip's steps, with `label` as the first column unless it is scored by rule."""
     labels = None if label in SCORED_BY_RULE else [label]
     detector = Detector(model, sample_rate=rate, channels=audio.shape[1], labels=labels)
     detector.process(audio)
     trail = Trail(len(audio) / rate)
     trail.add(detector)
-    # A score trails its sound, and a click is over before it rises.
-    return trail.telling(space, label, 0, span_s[0], span_s[1] + 4 * model.info.step_s)
+    return trail
+
+
+def marked_prints(
+    model: Model, label: str, audio: Samples, rate: int, span_s: tuple[float, float]
+) -> Floats:
+    """What stands for the event at `span_s` of a clip."""
+    space, trail = space_of(model), clip_trail(model, label, audio, rate)
+    since_s, until_s = span_s[0] - MARKED_LEAD_S, span_s[1] + SCORE_LAG_S
+    prints = space.prints(label, trail.telling(space, label, 0, since_s, until_s, MARKED_SHARE))
+    return prints[covering(prints, MAX_PRINTS)]
 
 
 def covering(prints: Floats, most: int) -> NDArray[np.intp]:

@@ -9,11 +9,10 @@ import numpy as np
 from streamsed.audio.samples import Floats
 from streamsed.detection.corrections.space import Space
 
-MAX_PRINTS = 32
 # Likeness is each step's cosine to the nearest print, averaged over the steps. A sound must be
 # more like a marked one the more it is like real alerts. benchmarks/corrections.py measures these.
-BAR, BAR_SLOPE, BAR_WITHOUT_REFERENCES = 0.3, 0.55, 0.75
-TOO_LIKE = 0.7
+BAR, BAR_SLOPE, BAR_WITHOUT_REFERENCES = 0.31, 0.55, 0.75
+TOO_LIKE = 0.65  # a step of a real alert that is this near a mark would usually fall under it
 PROTECTION = 0.15  # a sound marked right wins, unless it is this much further away
 
 
@@ -38,15 +37,16 @@ class Rule:
         self._starts = np.cumsum([0, *(len(each.prints) for each in corrections[:-1])])
         self._protects = np.array([each.meant == each.heard for each in corrections])
 
-    def match(self, whitened: Floats, *, leeway: float = 0) -> Correction | None:
+    def match(self, steps: Floats, *, leeway: float = 0) -> Correction | None:
         """The nearest correction that changes these steps' label, if it is near enough."""
-        if not len(whitened):
+        if not len(steps):
             return None
-        prints = self.space.prints(self._label, whitened)
+        prints = self.space.prints(self._label, steps)
         likeness = np.maximum.reduceat(self._prints @ prints.T, self._starts).mean(axis=1)
         nearest = int(np.where(self._protects, -1, likeness).argmax())
-        real = realness(self.space, self._label, prints)
-        bar = BAR_WITHOUT_REFERENCES if real is None else BAR + BAR_SLOPE * real
+        bar = BAR_WITHOUT_REFERENCES
+        if (references := self.space.references(self._label)) is not None:
+            bar = BAR + BAR_SLOPE * float((references @ prints.T).max(axis=0).mean())
         protected = likeness[self._protects].max(initial=-1)
         if likeness[nearest] + leeway < max(bar, protected + PROTECTION * (protected >= bar)):
             return None
@@ -72,7 +72,7 @@ class Rules:
         return self._rules.get((source, label))
 
 
-def realness(space: Space, label: str, prints: Floats) -> float | None:
-    """The likeness to the label's reference alerts, if it has any."""
+def is_too_like(space: Space, label: str, prints: Floats) -> bool | None:
+    """Whether a mark comes near one of the label's reference alerts; None if there are none."""
     references = space.references(label)
-    return None if references is None else float((references @ prints.T).max(axis=0).mean())
+    return None if references is None else bool((references @ prints.T).max() >= TOO_LIKE)

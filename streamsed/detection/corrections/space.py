@@ -1,8 +1,9 @@
-"""Where sounds are compared: a network's embedding, whitened, with examples of real alerts."""
+"""Where sounds are compared: a network's embedding and the spectrum, with real alerts."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -12,13 +13,13 @@ from streamsed.audio.samples import Floats
 from streamsed.detection.detector import Detector
 from streamsed.model import BUNDLED_MODEL, Model
 from streamsed.system.files import atomic_path
-from streamsed.system.receipts import file_hash
 
 # One for each network that was ever bundled, since users' models are built on them.
 SPACES = BUNDLED_MODEL.with_name("spaces")
 RATE, PROBE_SOUNDS, STAND_IN_SOUNDS = 16_000, 2, 150
 SAME_PROBE = 0.99  # two kinds of processor round an embedding differently
 SHRINKAGE, MAX_WIDTH = 0.3, 256
+PEAKS_WEIGHT, PEAKS_RANGE = 0.6, 7  # the range is 30 dB
 QUANTUM = 1 / 32  # of a stored example's values, which are near 1 / 16
 # The network has no output for these, and hears them as the beeps that they are.
 STAND_INS = {"co_alarm": "smoke_alarm", "low_battery": "smoke_alarm"}
@@ -32,16 +33,18 @@ def unit(vectors: Floats) -> Floats:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Space:
     """Attributes:
-    network: Names the space. Prints of different ones can't be compared.
+    network: The name of its file.
     probe: What the network makes of a fixed signal, by which a model finds its space.
     mean, whitening: `(embedding - mean) @ whitening` spreads everyday sound evenly.
-    alerts: By label, (steps, width) of real ones: whitened, and of length 1.
+    bands: The columns of the features that hold the log-mel spectrum.
+    alerts: By label, (steps, width) of real ones, each of length 1.
     """
 
     network: str
     probe: Floats
     mean: Floats
     whitening: Floats
+    bands: range
     alerts: Mapping[str, Floats] = field(default_factory=dict)
     _centred: dict[str, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
 
@@ -49,8 +52,29 @@ class Space:
         for label, steps in self.alerts.items():
             self._centred[label] = (centre := steps.mean(axis=0)), unit(steps - centre)
 
-    def whiten(self, embedding: Floats) -> Floats:
-        return (embedding - self.mean) @ self.whitening
+    @cached_property
+    def digest(self) -> str:
+        """Prints that were made under different ones can't be compared."""
+        centres = (self._centred[label][0] for label in sorted(self._centred))
+        arrays = (self.mean, self.whitening, np.array([*self.bands, PEAKS_WEIGHT]), *centres)
+        return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:12]
+
+    @property
+    def no_steps(self) -> Floats:
+        return np.zeros((0, self.whitening.shape[1] + len(self.bands)), np.float32)
+
+    def describe(self, embedding: Floats, features: Floats) -> Floats:
+        """(steps, recent steps, ...) -> (steps, width), longer the less everyday a sound is.
+
+        The network has learned to ignore pitch and resonances, which are what tells one source
+        from others of its kind. So the spectrum's peaks are put beside its embedding.
+        """
+        whitened = (embedding.mean(axis=1) - self.mean) @ self.whitening
+        spectra = np.log(np.exp(features[:, :, self.bands]).sum(axis=1))
+        spectra = np.maximum(spectra, spectra.max(axis=1, keepdims=True, initial=-99) - PEAKS_RANGE)
+        peaks = unit(spectra @ _without_slopes(len(self.bands)))
+        lengths = np.linalg.norm(whitened, axis=1, keepdims=True)
+        return np.concatenate([whitened, PEAKS_WEIGHT * lengths * peaks], axis=1)
 
     def centre(self, label: str) -> Floats | None:
         """What real alerts of this label have in common."""
@@ -60,10 +84,10 @@ class Space:
         """Prints of real alerts of this label."""
         return self._centred.get(STAND_INS.get(label, label), (None, None))[1]
 
-    def prints(self, label: str, whitened: Floats) -> Floats:
+    def prints(self, label: str, steps: Floats) -> Floats:
         """Vectors of length 1 that leave out what all sounds of the label share."""
         centre = self.centre(label)
-        return unit(whitened) if centre is None else unit(unit(whitened) - centre)
+        return unit(steps) if centre is None else unit(unit(steps) - centre)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -74,6 +98,7 @@ class Space:
                 probe=stored["probe"],
                 mean=stored["mean"],
                 whitening=stored["whitening"].astype(np.float32),
+                bands=range(*stored["bands"]),
                 alerts={label: unit(codes[labels == label]) for label in set(labels.tolist())},
             )
 
@@ -85,6 +110,7 @@ class Space:
                 probe=self.probe,
                 mean=self.mean,
                 whitening=self.whitening.astype(np.float16),
+                bands=[self.bands.start, self.bands.stop],
                 codes=np.rint(steps / QUANTUM).astype(np.int8),
                 labels=[label for label, own in self.alerts.items() for _ in own],
             )
@@ -103,11 +129,29 @@ def space_of(model: Model) -> Space:
     variances, directions = np.linalg.eigh(np.cov(steps.T).reshape(steps.shape[1], -1))
     whitening = directions / np.sqrt(variances + SHRINKAGE * variances.mean() + 1e-12)
     return Space(
-        network=file_hash(model.path)[:24],
+        network=model.path.stem,
         probe=probe,
         mean=steps.mean(axis=0),
         whitening=whitening.astype(np.float32),
+        bands=bands_of(model),
     )
+
+
+def bands_of(model: Model) -> range:
+    settings, start = model.info.features, 0
+    for part in settings.parts:
+        if part.name == "mel":
+            return range(start, start + settings.mel_bands)
+        start += settings.size_of(part)
+    return range(0)
+
+
+@lru_cache
+def _without_slopes(bands: int) -> Floats:
+    """The matrix that takes from each band the mean of the fifth of the spectrum around it."""
+    near = np.abs(np.subtract.outer(np.arange(bands), np.arange(bands))) <= max(1, bands // 10)
+    matrix: Floats = (np.eye(bands) - near / near.sum(axis=0)).astype(np.float32)
+    return matrix
 
 
 def probe_of(model: Model) -> Floats:

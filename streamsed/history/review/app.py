@@ -29,7 +29,7 @@ class _Days(Settings):
     )
 
 
-class _Audio(Settings):
+class _Which(Settings):
     key: str = ""
     minute: int | None = None
 
@@ -110,6 +110,11 @@ def events() -> Message:
     return queries.page(g.history, _asked(queries.Selection))
 
 
+@api.get("/event")
+def event() -> Message:
+    return queries.shown(g.history.entry(_asked(_Which).key))
+
+
 @api.get("/timeline")
 def timeline() -> Message:
     return queries.timeline(g.history, _asked(queries.Selection))
@@ -134,7 +139,7 @@ def spectrogram() -> Response:
 
 
 def _clip() -> Path:
-    asked = _asked(_Audio)
+    asked = _asked(_Which)
     if asked.minute is not None:
         return minutes.minute_path(g.history.folder, asked.minute)
     clip: Path | None = g.history.entry(asked.key).clip

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsed.history.entries import Entry
 
-ALIKE_FROM = 0.8  # stricter than a correction, since a group is marked without being heard
+ALIKE_FROM = 0.75  # stricter than a correction, since a group is marked without being heard
 
 
 def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -23,7 +23,7 @@ def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
             groups.append([entry])
             continue
         fate = (entry.verdict, entry.silenced_by is None)
-        kind = (entry.source, entry.label, entry.heard, entry.network, fate)
+        kind = (entry.source, entry.label, entry.heard, entry.space, fate)
         if kind not in firsts:
             firsts[kind] = np.zeros((0, len(entry.embedding)), np.float32)
         likeness = firsts[kind] @ entry.embedding

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from streamsed.events import Message
 from streamsed.history import presence
@@ -35,6 +35,12 @@ class Selection(Settings):
     verdict: Literal["unmarked", "right", "wrong", "renamed", "silenced"] | None = None
     by: str | None = None
     before: str | None = None
+
+    @model_validator(mode="after")
+    def _is_a_span(self) -> Self:
+        if self.until <= self.since:
+            raise ValueError("`until` must be later than `since`")
+        return self
 
     def filters(self) -> tuple[str, list[str]]:
         """A condition in SQL, apart from the time, and its values."""

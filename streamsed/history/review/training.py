@@ -12,6 +12,7 @@ from streamsed.history.store import History
 from streamsed.system.errors import StreamsedError
 
 NICENESS = 15
+_IDLE: Message = {"progress": None, "error": None, "result": None, "warnings": []}
 
 
 class Training:
@@ -23,7 +24,7 @@ class Training:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._child: subprocess.Popen[str] | None = None
-        self._state: Message = {"progress": None, "error": None, "result": None}
+        self._state = _IDLE
 
     def start(self, history: History) -> None:
         base = base_of(history)
@@ -47,7 +48,7 @@ class Training:
                 errors="replace",
                 umask=0o077,
             )
-            self._state = {"progress": 0, "error": None, "result": None}
+            self._state = _IDLE | {"progress": 0}
         os.setpriority(os.PRIO_PROCESS, child.pid, max(NICENESS, os.nice(0)))
         threading.Thread(target=self._follow, args=(child,), daemon=True).start()
 
@@ -57,21 +58,23 @@ class Training:
 
     def forget(self, history: History) -> None:
         taught_path(history.folder, base_of(history)).unlink(missing_ok=True)
-        self._state = self._state | {"error": None, "result": None}
+        self._state = _IDLE | {"progress": self._state["progress"]}
 
     def close(self) -> None:
         if self._child:
             self._child.terminate()
 
     def _follow(self, child: "subprocess.Popen[str]") -> None:
-        result, error = None, "training was cut short, perhaps for lack of memory"
+        result, warnings, error = None, [], "training was cut short, perhaps for lack of memory"
         with child:
             for line in child.stdout or ():
                 if line.startswith("progress "):
                     self._state = self._state | {"progress": float(line.split()[1])}
                 elif line.startswith("error: "):
                     error = line.removeprefix("error: ").strip()
+                elif line.startswith("warning: "):
+                    warnings.append(line.removeprefix("warning: ").strip())
                 elif line.startswith("{"):
                     result = json.loads(line)["labels"]
-        has_failed = child.returncode != 0
-        self._state = {"progress": None, "error": error if has_failed else None, "result": result}
+        outcome = {"result": result, "warnings": warnings}
+        self._state = _IDLE | outcome | ({"error": error} if child.returncode else {})

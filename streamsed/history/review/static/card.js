@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { askLabel, chip, compass, fill, h, icon, toast } from "./dom.js";
 import { Sound, note } from "./sound.js";
-import { bearing, clock, count, lasting, named, percent, places } from "./words.js";
+import { bearing, clock, count, lasting, named, percent, places, sentence } from "./words.js";
 
 export const KEYS = [["← →", "move"], ["space", "play"], ["R", "right"], ["W", "wrong"],
   ["N", "rename"], ["U", "undo"], ["E", "open a group"]];
@@ -21,7 +21,8 @@ export async function mark(events, verdict, onchange) {
   const text = Object.hasOwn(texts, done.verdict)
     ? texts[done.verdict] : `renamed to ${named(done.verdict)}`;
   toast(`${what} ${events.length > 1 ? "are" : "is"} ${text}.`,
-    { action: "Undo", onaction: () => mark(events, before, onchange), warnings: done.warnings });
+    { action: "Undo", onaction: () => mark(events, before, onchange),
+      warnings: done.warnings.map(sentence) });
 }
 
 export function card(events) {
@@ -82,7 +83,18 @@ export function card(events) {
         h("span.bearing", bearing(first), compass(places(first).map((at) => at.azimuth_deg)))),
       h("p.quiet", facts.flat().filter(Boolean).join(" · ")),
       buttons));
+
+  async function awaitAudio() {
+    if (!element.isConnected) return;
+    const latest = await get("event", { key: first.key }).catch(() => first);
+    if (latest.is_open && !latest.span_s) return setTimeout(awaitAudio, 1000);
+    const [hadFocus, finished] = [element.contains(document.activeElement), card([latest])];
+    element.replaceWith(finished);
+    if (hadFocus) finished.focus();
+  }
+
   show();
+  if (first.is_open && !sound) setTimeout(awaitAudio, 1000);
   return element;
 }
 

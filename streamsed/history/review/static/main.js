@@ -23,7 +23,9 @@ async function show() {
   const content = await PAGES.get(name)(signal, new URLSearchParams(query)).catch((error) =>
     empty("alert", error instanceof Unreachable ? "No connection" : "This can't be shown",
       error.message, h("button.primary", { onclick: show }, "Try again")));
-  if (!signal.aborted) fill(document.querySelector("main"), content);
+  if (signal.aborted) return;
+  fill(document.querySelector("main"), content);
+  scrollTo(0, 0);
 }
 
 addEventListener("hashchange", show);

@@ -2,7 +2,7 @@
 
 import { every, get } from "./api.js";
 import { card } from "./card.js";
-import { chip, compass, empty, fill, h, heading } from "./dom.js";
+import { chip, compass, empty, fill, h, heading, icon } from "./dom.js";
 import { STATES, bearing, clock, day, lasting, named, percent, places } from "./words.js";
 
 const LEVELS = 60;
@@ -34,10 +34,12 @@ function source(status) {
     h("div.hearing",
       h("ul.open", status.active.map((event) => h("li",
         h("strong", named(event.label)),
-        h("span.quiet", [lasting(Math.max(0, status.time - event.time)), percent(event.score),
-          bearing(event)].filter(Boolean).join(" · ")))),
+        h("span.quiet", [lasting(Math.max(0, status.time - event.time)), bearing(event)]
+          .filter(Boolean).join(" · ")))),
       !status.active.length && h("li.quiet", idle[status.state])),
       isListening && compass(azimuths, "large")),
+    status.failing?.length > 0 && status.state !== "stopped" &&
+      h("p.hint.failed", icon("alert"), `Failing: ${status.failing.join(", ")}`),
     isListening && h("div.row", meter(status),
       h("span.level", `${Math.round(status.level_dbfs)} dBFS`)));
 }
@@ -51,6 +53,8 @@ export async function now(signal) {
     fill(sources, state.sources.length ? state.sources.map(source)
       : empty("now", "Nothing is listening", "Start a detector on this history, and it shows here.",
         h("code", "streamsed live --history DIR")));
+    // A card must not move away from under a pointer that is about to mark it.
+    if (latest.querySelector(".verdicts:hover") && matchMedia("(hover)").matches) return;
     if (`${state.latest.map((each) => each.key)}` === `${[...shown.keys()]}`) return;
     const focused = document.activeElement;
     shown = new Map(state.latest.map((each) => [each.key, shown.get(each.key) ?? card([each])]));

@@ -6,7 +6,7 @@ import { empty, fill, h, heading, icon, select } from "./dom.js";
 import { timeline } from "./timeline.js";
 import { clock, count, day, midnight, named } from "./words.js";
 
-const VERDICTS = [["", "Any verdict"], ["unmarked", "Not marked"], ["right", "Right"],
+const VERDICTS = [["", "All events"], ["unmarked", "Not marked"], ["right", "Right"],
   ["wrong", "Wrong"], ["renamed", "Renamed"], ["silenced", "Silenced"]];
 
 export async function review(signal, wanted) {
@@ -14,7 +14,7 @@ export async function review(signal, wanted) {
   const filters = Object.fromEntries(
     ["label", "source", "verdict", "by"].map((name) => [name, wanted.get(name) ?? ""]));
   const [days, lanes, summary, list] = [h("div.days"), h("div"), h("div.row.summary"), h("div")];
-  let since = midnight(Number(wanted.get("day") ?? choices.latest ?? Date.now() / 1000));
+  let since = midnight(Number(wanted.get("day")) || choices.latest || Date.now() / 1000);
   let [picked, shown, turn] = [null, null, 0];
   const wholeDay = () => ({ ...filters, since, until: midnight(since, 1) });
   const totalOf = (state) => state.lanes.flatMap((lane) => lane.bars)

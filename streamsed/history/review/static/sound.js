@@ -65,7 +65,7 @@ export class Sound {
     if (wasPlaying) return;
     playing = this;
     audio.src = address("audio", this.query);
-    audio.currentTime = Math.max(0, this.span[0] - 0.5);
+    audio.currentTime = Math.max(0, this.span[0] - 1);
     this.show(true);
     try {
       await audio.play();

@@ -3,7 +3,7 @@
 import { every, get, post } from "./api.js";
 import { askLabel, chip, fill, h, heading, icon, select, toast } from "./dom.js";
 import { Sound } from "./sound.js";
-import { clock, count, day, named, percent } from "./words.js";
+import { clock, count, day, named, percent, sentence } from "./words.js";
 
 const LONGEST_S = 20;
 const SHORTEST_S = 0.1;
@@ -66,7 +66,7 @@ const outcome = ({ label, is_written: isWritten, found, tested, advice }) =>
     h("div.row.start", h("strong", named(label)),
       isWritten ? chip("good", "Learned") : chip("plain", "Unchanged"),
       tested > 0 && h("span.quiet", `Finds ${found} of ${count(tested, "example")} that it had not heard`)),
-    h("p.quiet", advice));
+    h("p.quiet", sentence(advice)));
 
 function training(state, update) {
   const act = (path) => async () => (await post(path), update());
@@ -81,7 +81,8 @@ function training(state, update) {
       : h("p.hint", "Nothing is marked yet. Name a sound above, or mark events in ",
         h("a", { href: "#review" }, "Review"), "."),
     isBusy && h("div.row", h("progress", { value: state.progress || null }), percent(state.progress)),
-    state.error && h("p.hint.failed", { role: "alert" }, icon("alert"), state.error),
+    state.error && h("p.hint.failed", { role: "alert" }, icon("alert"), sentence(state.error)),
+    state.warnings.map((each) => h("p.hint", sentence(each))),
     state.result && h("ul.result", state.result.map(outcome)),
     h("div.row.start",
       h("button.primary.train", { disabled: isBusy || !state.marks.length, onclick: act("training") },

@@ -9,6 +9,7 @@ export const STATES = {
 
 export const named = (label) => label.replaceAll("_", " ");
 export const count = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const clock = (at, timeStyle = "medium") =>
   new Date(1000 * at).toLocaleTimeString([], { timeStyle });
