@@ -11,36 +11,19 @@ import typer
 from offline.data.options import DataOptions
 
 
-def _option(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Data", show_default=False)
+def _option(kind: Any, text: str, metavar: str | None = None) -> Any:
+    return Annotated[kind | None, typer.Option(help=text, metavar=metavar, show_default=False)]
 
 
+_SKIP = "Leave out unlabelled rows, and recordings that are absent or don't fit."
 _OPTIONS = {
-    "table": Annotated[
-        Path | None, _option("The table of labels, if the folder has several.", "FILE")
-    ],
-    "audio": Annotated[
-        Path | None, _option("The folder of recordings, if they are elsewhere.", "DIR")
-    ],
-    "label_column": Annotated[str | None, _option("The column that holds the labels.", "NAME")],
-    "labels_from": Annotated[
-        Literal["folders", "files"] | None,
-        _option("Whether the folders or the label files in them name the classes."),
-    ],
-    "label_map": Annotated[
-        Path | None, _option("A table of two columns that maps many labels to one.", "FILE")
-    ],
-    "validation": Annotated[
-        Path | None, _option("A folder or table of recordings to validate on.", "PATH")
-    ],
-    "skip_missing": Annotated[
-        bool,
-        typer.Option(
-            "--skip-missing",
-            help="Leave out unlabelled rows, and recordings that are absent or don't fit.",
-            rich_help_panel="Data",
-        ),
-    ],
+    "table": _option(Path, "The table of labels, if the folder has several.", "FILE"),
+    "audio": _option(Path, "The folder of recordings, if they are elsewhere.", "DIR"),
+    "label_column": _option(str, "The column that holds the labels.", "NAME"),
+    "labels_from": _option(Literal["folders", "files"], "Which of the two name the classes."),
+    "label_map": _option(Path, "A table of two columns that maps many labels to one.", "FILE"),
+    "validation": _option(Path, "A folder or table of recordings to validate on.", "PATH"),
+    "skip_missing": Annotated[bool, typer.Option("--skip-missing", help=_SKIP)],
 }
 
 

@@ -18,7 +18,7 @@ from offline.detection.evaluation.score_tables import ScoreTables
 from offline.detection.evaluation.systems import DeployedModel, System
 from offline.detection.evaluation.text import as_text
 from streamsed.cli.progress import progress_bar
-from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, by_label
+from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, overrides
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
@@ -52,10 +52,8 @@ def evaluate(
     """Score a model on labelled recordings, exactly as live and replay run it."""
     if scores is not None and (model is not None or channels is not None):
         raise StreamsedError("--scores takes the place of --model and --channels; give only one")
-    options = DetectionOptions.checked(
-        {"labels": labels and ",".join(labels), "channels": channels}
-        | {"threshold": by_label("--threshold", threshold), "hold": by_label("--hold", hold)}
-    )
+    given = {"labels": labels, "channels": channels, "threshold": threshold, "hold": hold}
+    options = DetectionOptions.checked(overrides(given))
     if subset is None and data_options.validation is not None:
         subset = "validation"
     dataset = open_dataset(data, data_options, need_audio=scores is None)

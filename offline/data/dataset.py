@@ -8,6 +8,12 @@ from typing import Literal, Self
 from streamsed.system.errors import StreamsedError
 
 Subset = Literal["train", "validation", "test"]
+# The names that people give to the parts of their own split.
+SUBSETS: dict[str, Subset] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("eval", "evaluation", "test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True, order=True, slots=True)

@@ -7,9 +7,8 @@ from pathlib import Path
 from offline.data.absence import is_background, is_blank, is_present
 from offline.data.cells import Listed, is_structured, listed_labels
 from offline.data.columns import Columns, is_event, is_header, named_columns, positional_columns
-from offline.data.dataset import Subset
+from offline.data.dataset import SUBSETS, Subset
 from offline.data.labels import as_typed, clean_label
-from offline.data.subsets import SUBSETS
 from offline.data.tables import Row, Table, parse_seconds
 from streamsed.audio.folders import is_audio
 from streamsed.system.errors import StreamsedError

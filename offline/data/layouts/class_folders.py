@@ -7,13 +7,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from offline.data.absence import is_background
-from offline.data.dataset import Subset
+from offline.data.dataset import SUBSETS, Subset
 from offline.data.groups import is_saved_clip
 from offline.data.label_files import LabelFile, Mark, NotALabelFileError
 from offline.data.labels import clean_label
 from offline.data.layouts.entries import Entry, FileIndex, recording_stem
 from offline.data.layouts.folder import Folder, Layout, Survey
-from offline.data.subsets import SUBSETS
 from offline.data.tables import Table
 from streamsed.labels import spelled
 from streamsed.system.errors import StreamsedError

@@ -1,13 +1,13 @@
 """Tells a folder's layout from the files in it."""
 
 from offline.data.absence import is_background
+from offline.data.dataset import SUBSETS
 from offline.data.layouts.class_folders import CLASS_FOLDERS
 from offline.data.layouts.entries import Entry, FileIndex
 from offline.data.layouts.folder import Folder, Layout
 from offline.data.layouts.history import HISTORY
 from offline.data.layouts.published import ESC50, TUT, URBAN_SOUND
 from offline.data.layouts.side_files import LABEL_FILES, TABLE
-from offline.data.subsets import subset_of_path
 from streamsed.system.errors import StreamsedError
 
 # The first that matches is read.
@@ -32,7 +32,8 @@ def read_layout(folder: Folder) -> tuple[str, list[Entry]]:
     entries = layout.read(folder)
     if layout is not CLASS_FOLDERS and entries:
         _add_background(entries, folder.index)
-        by_folder = [subset_of_path(entry.name) for entry in entries]
+        paths = (entry.name.lower().split("/")[:-1] for entry in entries)
+        by_folder = [next(filter(None, map(SUBSETS.get, names)), None) for names in paths]
         if len(set(by_folder) - {None}) > 1 and not any(e.subset or e.fold for e in entries):
             for entry, subset in zip(entries, by_folder, strict=True):
                 entry.subset = subset or "train"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from offline.data.absence import is_background, with_denials
 from offline.data.dataset import Dataset
 from offline.data.labels import LabelMap
+from offline.data.layouts.entries import counted
 from offline.detection.evaluation.systems import Detection, Output
 from streamsed.labels import offered, spelled
 from streamsed.model import ModelInfo
@@ -42,8 +43,8 @@ class ClassMatch:
         if not self.labels:
             hint = suggestion(data[0], system) if data else ""
             raise StreamsedError(
-                f"no class is both in the data ({_some(data)}) and in the model or scores "
-                f"({_some(system)}); match them with --label-map{hint}"
+                f"no class is among both the data's {counted(data, 'label')} and the "
+                f"system's {counted(system, 'label')}; match them with --label-map{hint}"
             )
 
     def scores(self, output: Output) -> NDArray[np.float64]:
@@ -79,7 +80,3 @@ def with_named_labels(
         c.label for c in offered(info) if c.is_default or spelled(label_map(c.label)) in named
     ]
     return options.model_copy(update={"labels": tuple(labels)})
-
-
-def _some(labels: Sequence[str]) -> str:
-    return ", ".join([*labels[:5], *["..."] * (len(labels) > 5)])

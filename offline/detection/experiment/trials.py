@@ -17,7 +17,7 @@ from offline.detection.paper.gmm import train_gmm
 from offline.detection.paper.inputs import AudioFrames, Frames, StoredFrames, StoredMel, dataset_key
 from offline.detection.paper.lstm import count_lstm, train_lstm
 from offline.detection.paper.scoring import best_threshold, check_split, count_at_thresholds
-from offline.detection.paper.settings import GmmSettings, LstmSettings
+from offline.detection.paper.settings import GmmSettings
 from offline.training.grid import Split, Trial, plan_grid
 from offline.training.jobs import Result
 
@@ -104,13 +104,10 @@ def pool_folds(trials: Sequence[Trial], results: Sequence[Result]) -> Pooled:
     return pooled
 
 
-def _run(frames: Callable[[System], Frames], system: System, split: Split, seed: int) -> Result:
+def _run(frames_of: Callable[[System], Frames], system: System, split: Split, seed: int) -> Result:
+    frames = frames_of(system)
     if isinstance(system, GmmSettings):
-        return _run_gmm(system, split, frames(system), seed)
-    return _run_lstm(system, split, frames(system), seed)
-
-
-def _run_lstm(system: LstmSettings, split: Split, frames: Frames, seed: int) -> Result:
+        return _run_gmm(system, split, frames, seed)
     trained = train_lstm(split.training, split.validation, frames, system, seed=seed)
 
     def count(scoring: str) -> list[object]:

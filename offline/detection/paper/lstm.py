@@ -20,8 +20,7 @@ from offline.detection.paper.scoring import (
     best_threshold,
     check_split,
     count_at_thresholds,
-    streamed_scores,
-    windowed_scores,
+    step_scores,
 )
 from offline.detection.paper.sequences import Sequences, augment
 from offline.detection.paper.settings import LstmSettings
@@ -62,9 +61,8 @@ def count_lstm(
     network: ConvLstm, dataset: Dataset, frames: Frames, settings: LstmSettings
 ) -> dict[float, SegmentCounts]:
     """The counts at each of the settings' thresholds, scored in the settings' way."""
-    scorer = partial(streamed_scores, network)
-    if settings.scoring == "windowed":
-        scorer = partial(windowed_scores, network, frames=settings.sequences.frames)
+    window_frames = settings.sequences.frames if settings.scoring == "windowed" else 0
+    scorer = partial(step_scores, network, window_frames=window_frames)
     step_s = frames.hop_s * network.frames_per_step
     return count_at_thresholds(scorer, dataset, frames, settings.thresholds, step_s=step_s)
 

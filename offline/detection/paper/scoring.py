@@ -17,28 +17,19 @@ _PIECE_STEPS = 4096
 
 
 @torch.no_grad()
-def streamed_scores(network: ConvLstm, features: Floats) -> Floats:
-    """As deployed: the state is carried from the first frame to the last."""
-    whole = len(features) - len(features) % network.frames_per_step
-    piece = _PIECE_STEPS * network.frames_per_step
-    state = network.initial_state(1)
-    scores = [np.empty((0, network.head.out_features), np.float32)]
-    for first in range(0, whole, piece):
-        block = torch.from_numpy(features[first : min(first + piece, whole)]).to(state.device)
-        logits, _, state = network(block[None], state)
-        scores.append(logits[0].sigmoid().cpu().numpy())
-    return np.concatenate(scores)
-
-
-@torch.no_grad()
-def windowed_scores(network: ConvLstm, features: Floats, *, frames: int) -> Floats:
-    """As in the paper: sequences of `frames` that do not overlap, each from a blank state."""
-    padded = np.pad(features, ((0, frames - len(features) % frames), (0, 0)))
-    windows = torch.from_numpy(padded).view(-1, frames, features.shape[1]).to(network.mean.device)
-    batches = torch.split(windows, 256)
-    logits = [network(batch, network.initial_state(len(batch)))[0] for batch in batches]
+def step_scores(network: ConvLstm, features: Floats, *, window_frames: int = 0) -> Floats:
+    """Streamed as deployed or, as in the paper, in windows that each start from a blank state."""
     steps = len(features) // network.frames_per_step
-    return torch.cat(logits).flatten(0, 1)[:steps].sigmoid().cpu().numpy()
+    frames = window_frames or min(_PIECE_STEPS, steps + 1) * network.frames_per_step
+    padded = np.pad(features, ((0, frames - len(features) % frames), (0, 0)))
+    pieces = torch.from_numpy(padded).view(-1, frames, features.shape[1]).to(network.mean.device)
+    state, logits = network.initial_state(1), []
+    for batch in torch.split(pieces, 256 if window_frames else 1):
+        own, _, state = network(
+            batch, network.initial_state(len(batch)) if window_frames else state
+        )
+        logits.append(own.flatten(0, 1))
+    return torch.cat(logits)[:steps].sigmoid().cpu().numpy()
 
 
 def count_at_thresholds(

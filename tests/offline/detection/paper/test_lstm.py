@@ -15,7 +15,7 @@ from offline.data.opening import open_dataset
 from offline.data.splits import hold_out
 from offline.detection.paper.inputs import AudioFrames
 from offline.detection.paper.lstm import train_lstm
-from offline.detection.paper.scoring import streamed_scores, windowed_scores
+from offline.detection.paper.scoring import step_scores
 from offline.detection.paper.sequences import Sequences, augment
 from offline.detection.paper.settings import LstmSettings
 from offline.training.configs import find_config
@@ -79,7 +79,7 @@ def test_a_new_process_streams_the_scores_that_training_saw(config, dataset, tmp
     trained.save(tmp_path / "model.onnx")
     paths = tmp_path / "model.onnx", recording.path, tmp_path / "scores.npy"
     subprocess.run([sys.executable, "-c", SCORE_IN_BLOCKS, *paths], check=True)
-    expected = streamed_scores(trained.network, frames(recording))
+    expected = step_scores(trained.network, frames(recording))
     assert expected.std(axis=0).min() > 1e-3
     np.testing.assert_allclose(np.load(paths[2]), expected, atol=1e-5)
 
@@ -129,10 +129,10 @@ def test_windowed_scores_forget_at_each_window_and_streamed_ones_do_not(dataset)
     frames = AudioFrames(settings.features)
     network = train_lstm(*hold_out(dataset), frames, settings).network
     features = frames(dataset.recordings[0])[:60]
-    windowed = windowed_scores(network, features, frames=25)
-    apart = [streamed_scores(network, features[first : first + 25]) for first in (0, 25, 50)]
+    windowed = step_scores(network, features, window_frames=25)
+    apart = [step_scores(network, features[first : first + 25]) for first in (0, 25, 50)]
     np.testing.assert_allclose(windowed, np.concatenate(apart), atol=1e-6)
-    assert np.abs(streamed_scores(network, features) - windowed)[25].max() > 1e-3
+    assert np.abs(step_scores(network, features) - windowed)[25].max() > 1e-3
 
 
 def test_a_run_goes_on_after_an_interruption_or_a_failed_write(dataset, tmp_path):
