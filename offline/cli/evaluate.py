@@ -23,6 +23,13 @@ from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
 
+MinDuration = Annotated[
+    list[str] | None, typer.Option(help="As in live and replay.", metavar="[LABEL=]S")
+]
+Sensitivity = Annotated[
+    str | None, typer.Option(help="As in live and replay.", metavar="low|normal|high")
+]
+
 
 @with_data_options
 def evaluate(
@@ -39,6 +46,8 @@ def evaluate(
     ] = None,
     threshold: Threshold = None,
     hold: Hold = None,
+    min_duration: MinDuration = None,
+    sensitivity: Sensitivity = None,
     channels: Channels = None,
     subset: Annotated[
         Literal["train", "validation", "test", "all"] | None,
@@ -53,6 +62,7 @@ def evaluate(
     if scores is not None and (model is not None or channels is not None):
         raise StreamsedError("--scores takes the place of --model and --channels; give only one")
     given = {"labels": labels, "channels": channels, "threshold": threshold, "hold": hold}
+    given |= {"min_duration": min_duration, "sensitivity": sensitivity}
     options = DetectionOptions.checked(overrides(given))
     if subset is None and data_options.validation is not None:
         subset = "validation"

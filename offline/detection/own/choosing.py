@@ -53,13 +53,20 @@ def improve(
     best = held_out.counts([*columns.values()], named)
     before = {label: best[label] for label in named if columns[label].kept is not None}
 
-    def keep_if_better(tried: Columns) -> None:
+    def keep_if_better(tried: Columns, *, same_recording: bool = False) -> list[str]:
+        """Gives the labels for which it made no difference."""
         results = held_out.counts([*(columns | tried).values()], [*tried]) if tried else {}
+        level = [label for label, counts in results.items() if counts.is_level(best[label])]
         for label, counts in results.items():
             if counts.beats(best[label]):
+                counts.same_recording |= same_recording
                 columns[label], best[label] = tried[label], counts
+        return level
 
-    keep_if_better({k: replace(columns[k], veto=vetoes[k]) for k in before if k in vetoes})
+    level = keep_if_better({k: replace(columns[k], veto=vetoes[k]) for k in before if k in vetoes})
+    # False alerts that are all unlike say nothing of each other, but each one's repeats can stop.
+    shipped = {k: Scorer(vetoes[k].weights[[-1] * len(vetoes[k].weights)]) for k in level}
+    keep_if_better({k: replace(columns[k], veto=shipped[k]) for k in level}, same_recording=True)
     keep_if_better(
         {k: _reported(replace(columns[k], sound=sounds[k]), True) for k in before if k in sounds}
     )

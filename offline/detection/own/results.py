@@ -28,12 +28,15 @@ class Counts:
 
     def beats(self, other: "Counts") -> bool:
         """Better in something that a user sees, and worse in nothing."""
-        gains = (
-            self.found - other.found,
-            other.false_events - self.false_events,
-            other.false_alerts - self.false_alerts,
-        )
+        gains = self._gains(other)
         return max(gains) > 0 and min(*gains, other.wrong_steps - self.wrong_steps) >= 0
+
+    def is_level(self, other: "Counts") -> bool:
+        return not any(self._gains(other))
+
+    def _gains(self, other: "Counts") -> tuple[int, ...]:
+        fewer = other.false_events - self.false_events, other.false_alerts - self.false_alerts
+        return self.found - other.found, *fewer
 
 
 @dataclass(kw_only=True)

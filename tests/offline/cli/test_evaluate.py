@@ -85,6 +85,7 @@ def test_labels_threshold_and_hold_apply_to_saved_scores(yard):
     assert report(*yard, "--labels", "bark")["overall"]["false_events"] == 1
     strict = report(*yard, "--threshold", "dog=0.95")["classes"]
     assert (strict["Dog"]["segment_f"], strict["cat"]["recall"]) == (0, 1)
+    assert report(*yard, "--min-duration", "2.5")["classes"]["Dog"]["recall"] == 0
     assert report(*yard, "--hold", "10")["classes"]["cat"]["false_events"] == 0
 
 
