@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from streamsed.audio.samples import Floats
+from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
 from streamsed.system.errors import StreamsedError
 from streamsed.system.runtime import open_session
@@ -19,7 +20,7 @@ FORMAT_VERSION, NEWEST_FORMAT = 1, 2  # a file is of the first, unless it uses a
 METADATA_KEY = "streamsed"
 BUNDLED_MODEL = Path(__file__).parent / "models" / "everyday.onnx"
 MAX_MODEL_BYTES = 1 << 30
-MAX_HOLD_S = 3600
+MAX_HOLD_S, MAX_FRAMES_PER_STEP = 3600, 50
 _FORMAT_2_CLASS_KEYS = ("groups", "is_default", "has_sensor", "thresholds")
 # Past this many frames in a call, activations leave the cache and batching gains nothing.
 MAX_BATCH_FRAMES = 128
@@ -53,7 +54,7 @@ class ModelInfo(Settings):
     kind: Literal["detector"] = "detector"
     description: str = ""
     features: FeatureSettings
-    frames_per_step: int = Field(1, ge=1, le=50)
+    frames_per_step: int = Field(1, ge=1, le=MAX_FRAMES_PER_STEP)
     classes: tuple[ClassInfo, ...] = Field(min_length=1)  # one for each column of the network
     alarm_patterns: bool = False
 
@@ -101,8 +102,8 @@ class ModelInfo(Settings):
         return self.step_length / self.features.sample_rate
 
 
-def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
-    """The session and the metadata of a model of any kind, checked to be of this `kind`."""
+def open_model_file(path: Path, *, kind: str | None = None) -> tuple[Any, dict[str, Any]]:
+    """The session and the metadata of a model of this `kind`, or of any known one."""
     if not path.is_file():
         raise StreamsedError(f"{path}: no such model file")
     if path.stat().st_size > MAX_MODEL_BYTES:
@@ -123,7 +124,7 @@ def open_model_file(path: Path, *, kind: str) -> tuple[Any, dict[str, Any]]:
             f"{path}: model format {version} is newer than this release reads "
             f"({NEWEST_FORMAT}); upgrade streamsed"
         )
-    if found != kind:
+    if found not in ([kind] if kind else _COMMAND_FOR_KIND):
         command = _COMMAND_FOR_KIND.get(found, "a newer streamsed")
         raise StreamsedError(f"{path}: this is a {found} model; use it with {command}")
     return session, metadata
@@ -145,6 +146,8 @@ class Answer(NamedTuple):
 class Model:
     """A network without state, so any number of streams and threads can share one."""
 
+    is_classifier = False  # of whole windows, from `streamsed bits`
+
     def __init__(self, session: Any, info: ModelInfo, path: Path) -> None:
         self._session, self.info, self.path = session, info, path
         inputs = {each.name: each.shape[-1] for each in session.get_inputs() if each.shape}
@@ -162,14 +165,26 @@ class Model:
         self.embedding_width: int = width if isinstance(width := outputs["embedding"], int) else 0
 
     @classmethod
-    def load(cls, path: Path | str | None = None) -> Self:
-        """The model at `path`, or the bundled one."""
+    def load(cls, path: Path | str | None = None) -> "Model":
+        """The model at `path`, or the bundled one. A bits classifier slides along the stream."""
         path = BUNDLED_MODEL if path is None else Path(path)
-        session, metadata = open_model_file(path, kind="detector")
+        session, metadata = open_model_file(path)
         try:
+            if metadata["kind"] == "bits":
+                from streamsed.bits.sliding import SlidingModel
+
+                return SlidingModel(session, metadata, path)
             return cls(session, ModelInfo.checked(metadata), path)
         except StreamsedError as error:
             raise StreamsedError(f"{path}: a damaged model: {error}") from None
+
+    def require_embedding(self, purpose: str) -> None:
+        if self.is_classifier:
+            raise StreamsedError(f"{self.path}: a bits model has no embedding for {purpose}")
+
+    def front_end(self, channels: int) -> FrontEnd:
+        """A new one, for one stream. It makes the features that `run` takes."""
+        return FrontEnd(self.info.features, channels=channels)
 
     def initial_state(self, batch: int = 1) -> Floats:
         return np.zeros((batch, self._state_size), np.float32)

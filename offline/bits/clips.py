@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from offline.bits.inputs import Pcm
-from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
 from offline.data.absence import is_background
 from offline.data.dataset import Annotation, Dataset, Recording
 from offline.data.opening import open_dataset
 from offline.data.options import DataOptions
 from offline.data.splits import hold_out
+from streamsed.bits.inputs import Pcm
+from streamsed.bits.settings import InputSettings
 from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)

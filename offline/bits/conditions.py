@@ -7,9 +7,10 @@ from typing import Literal
 import av
 import numpy as np
 
-from offline.bits.inputs import Pcm, quantise
-from offline.bits.settings import FULL_SCALE
 from streamsed.audio.decoder import Decoder
+from streamsed.audio.samples import to_int16
+from streamsed.bits.inputs import Pcm
+from streamsed.bits.settings import FULL_SCALE
 
 Condition = Literal["clean", "-6 dB", "-20 dB", "MP3"]
 
@@ -24,7 +25,7 @@ def degraded(pcm: Pcm, condition: Condition, *, sample_rate: int) -> Pcm:
     if condition == "MP3":
         return _through_mp3(pcm, sample_rate)
     gain = np.float32(10 ** (float(condition.removesuffix(" dB")) / 20) / FULL_SCALE)
-    return np.stack([quantise(window * gain) for window in pcm])
+    return np.stack([to_int16(window * gain) for window in pcm])
 
 
 def _through_mp3(pcm: Pcm, sample_rate: int) -> Pcm:
@@ -41,5 +42,5 @@ def _through_mp3(pcm: Pcm, sample_rate: int) -> Pcm:
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
         with Decoder(path) as decoder:
-            samples = np.concatenate([quantise(block[:, 0]) for block in decoder.blocks()])
+            samples = np.concatenate([to_int16(block[:, 0]) for block in decoder.blocks()])
     return samples[: pcm.size].reshape(pcm.shape)

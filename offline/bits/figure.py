@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.signal import spectrogram
 
-from offline.bits.inputs import levelled, unpack_bits
-from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
+from streamsed.bits.inputs import levelled, unpack_bits
+from streamsed.bits.settings import InputSettings
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
 from streamsed.system.text import printable

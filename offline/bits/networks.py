@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from offline.bits.layers import Conv, Dense, Dropout
-from offline.bits.settings import InputSettings
+from streamsed.bits.settings import InputSettings
 
 # Table I: the kernel and the stride of each convolution across the width, by the input's width.
 _ACROSS = {

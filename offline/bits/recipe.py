@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from offline.bits.settings import InputSettings
 from offline.training.configs import config_kind, find_config
 from offline.training.schedule import Schedule
+from streamsed.bits.settings import InputSettings
 from streamsed.system.settings import Settings
 
 
@@ -18,6 +18,7 @@ class Recipe(Settings):
     batch_size: int = Field(ge=1, le=4096)
     crop_s: PositiveFloat | None = None
     gain_db: float = Field(0, ge=0, le=60)
+    quieter_db: float = Field(0, ge=0, le=60)
     min_steps_per_epoch: PositiveInt = 1
     schedule: Schedule
 

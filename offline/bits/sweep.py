@@ -17,7 +17,6 @@ from offline.bits.clips import identity, load_clips, split_off_test, with_source
 from offline.bits.conditions import MP3_RATES, Condition, degraded
 from offline.bits.evaluation import evaluate_clips
 from offline.bits.recipe import Recipe
-from offline.bits.settings import FULL_SCALE, Input
 from offline.bits.training import train_classifier
 from offline.data.dataset import Dataset
 from offline.data.splits import hold_out
@@ -26,6 +25,7 @@ from offline.training.configs import config_kind, find_config
 from offline.training.grid import Split, Trial, plan_grid
 from offline.training.jobs import Result
 from offline.training.tables import markdown_table, mean_and_spread
+from streamsed.bits.settings import FULL_SCALE, Input
 from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
 

@@ -9,18 +9,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from offline.bits.classifier import DIGEST_LENGTH, ClassifierInfo
+from offline.bits.classifier import DIGEST_LENGTH
 from offline.bits.clips import Clips, identity, load_clips
-from offline.bits.inputs import Pcm, encode, levelled, quantise
 from offline.bits.networks import Network, build_network
 from offline.bits.recipe import Recipe
-from offline.bits.settings import FULL_SCALE, InputSettings
 from offline.data.dataset import Dataset
 from offline.detection.export import trace
 from offline.detection.graph import save
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import best_device, fit
+from streamsed.audio.samples import to_int16
+from streamsed.bits.classifier import ClassifierInfo
+from streamsed.bits.inputs import Pcm, encode, levelled
+from streamsed.bits.settings import FULL_SCALE, InputSettings
 from streamsed.system.errors import StreamsedError
 
 # A last window that mostly repeats the one before it is no further example.
@@ -51,8 +53,8 @@ def train_classifier(
         while True:
             for batch in np.array_split(rng.permutation(rows), -(-len(rows) // recipe.batch_size)):
                 pcm = _cropped(levelled(clips.pcm[batch], inputs), recipe.crop_length, rng)
-                if recipe.gain_db and not inputs.peak:
-                    pcm = _with_random_gain(pcm, recipe.gain_db, rng)
+                if (recipe.gain_db or recipe.quieter_db) and not inputs.peak:
+                    pcm = _with_random_gain(pcm, recipe, rng)
                 yield _losses(network, pcm, clips.targets[batch], inputs).mean()
 
     # An epoch draws as much audio as there is. MFCCs too short to crop get as many steps.
@@ -105,11 +107,11 @@ def _cropped(pcm: Pcm, length: int, rng: np.random.Generator) -> Pcm:
     return np.stack([row[start : start + length] for row, start in zip(pcm, starts, strict=True)])
 
 
-def _with_random_gain(pcm: Pcm, most_db: float, rng: np.random.Generator) -> Pcm:
+def _with_random_gain(pcm: Pcm, recipe: Recipe, rng: np.random.Generator) -> Pcm:
     """In either polarity. Without it, a small set's classes are told apart by their level."""
-    shape = (len(pcm), 1)
-    gains = rng.choice([-1, 1], shape) * 10 ** (rng.uniform(-most_db, most_db, shape) / 20)
-    return quantise(pcm * (gains / FULL_SCALE).astype(np.float32))
+    shape, least_db = (len(pcm), 1), -recipe.gain_db - recipe.quieter_db
+    gains = rng.choice([-1, 1], shape) * 10 ** (rng.uniform(least_db, recipe.gain_db, shape) / 20)
+    return to_int16(pcm * (gains / FULL_SCALE).astype(np.float32))
 
 
 def _losses(network: Network, pcm: Pcm, targets: np.ndarray, inputs: InputSettings) -> Tensor:

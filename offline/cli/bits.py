@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from offline.bits.settings import FULL_SCALE, BitFormat, Input
 from offline.cli.data_options import with_data_options
 from offline.cli.grid import Jobs, Results, Scheduler, Tuning, print_and_write, run_trials
 from offline.data.options import DataOptions
+from streamsed.bits.settings import FULL_SCALE, BitFormat, Input
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
 from streamsed.system.text import printable

@@ -50,6 +50,7 @@ class Request:
 
 def _train_own(request: Request) -> None:
     settings, base = OwnSettings.read(request.config), Model.load(request.base)
+    base.require_embedding("`train` to learn on; `bits train` makes a new one")
     dataset = open_dataset(request.data, request.data_options)
     with progress_bar(1) as show:
         results = learn(

@@ -10,6 +10,8 @@ from streamsed.model import ModelInfo
 from streamsed.system.errors import StreamsedError
 from streamsed.system.urls import Url
 
+MAX_BLOCK_S = 0.1  # also under a model whose steps are long
+
 
 def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
     _has_one_track(config, "a device")
@@ -19,7 +21,7 @@ def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
         config.device,
         sample_rate=model.features.sample_rate,
         channels=max(config.channels) if config.channels else whole or None,
-        block_s=model.step_s,
+        block_s=min(model.step_s, MAX_BLOCK_S),
     )
 
 

@@ -1,14 +1,16 @@
 """`streamsed info`."""
 
 from collections.abc import Sequence
+from json import dumps
 from pathlib import Path
 from textwrap import fill
 from typing import Annotated
 
 from typer import Argument, Option
 
+from streamsed.bits.sliding import SlidingModel
 from streamsed.labels import LOUD, groups_of, offered
-from streamsed.model import ClassInfo, Model
+from streamsed.model import ClassInfo, Model, ModelInfo
 from streamsed.system.text import printable
 
 
@@ -18,14 +20,37 @@ def info(
 ) -> None:
     """Show a model's labels, features and delays."""
     loaded = Model.load(model)
-    about, features = loaded.info, loaded.info.features
+    about = loaded.info
     classes = tuple(each for each in offered(about) if each is not LOUD)
     if json:
-        print(about.model_copy(update={"classes": classes}).model_dump_json())
+        values = about.model_copy(update={"classes": classes}).model_dump(mode="json")
+        if isinstance(loaded, SlidingModel):
+            inputs = loaded.classifier.info.inputs.model_dump()
+            values |= {"kind": "bits", "inputs": inputs, "delay_s": round(loaded.delay_s, 6)}
+            del values["features"]
+        print(dumps(values, ensure_ascii=False, separators=(",", ":")))
         return
+    print(f"model     {printable(str(loaded.path))} (format {about.format_version})")
+    if isinstance(loaded, SlidingModel):
+        _print_window(loaded)
+    else:
+        _print_network(about)
+    if LOUD in offered(about):
+        print(f"loud      only when asked for: {LOUD.note}")
+    _print_labels(classes)
+    if groups := groups_of(classes):
+        print("\ngroups, for --labels")
+    for name, places in groups.items():
+        labels = ", ".join(printable(classes[place].label) for place in places)
+        print(
+            fill(labels, 100, initial_indent=f"{printable(name):<12} ", subsequent_indent=" " * 13)
+        )
+
+
+def _print_network(about: ModelInfo) -> None:
+    features = about.features
     waits_ms = [1000 * max(about.step_s, each.min_duration_s) for each in about.classes]
     needs = "two channels" if features.needs_stereo else "any number of channels"
-    print(f"model     {printable(str(loaded.path))} (format {about.format_version})")
     if about.description:
         print(f"about     {printable(about.description)}")
     print(f"features  {features.features}: {features.size} values a frame, from {needs}")
@@ -37,16 +62,19 @@ def info(
     print("          an off waits for the hold")
     if about.alarm_patterns:
         print("          an alarm waits for its pattern, some seconds")
-    if LOUD in offered(about):
-        print(f"loud      only when asked for: {LOUD.note}")
-    _print_labels(classes)
-    if groups := groups_of(classes):
-        print("\ngroups, for --labels")
-    for name, places in groups.items():
-        labels = ", ".join(printable(classes[place].label) for place in places)
-        print(
-            fill(labels, 100, initial_indent=f"{printable(name):<12} ", subsequent_indent=" " * 13)
-        )
+
+
+def _print_window(model: SlidingModel) -> None:
+    inputs, about = model.classifier.info.inputs, model.info
+    peak = f" at a peak of {inputs.peak}" if inputs.peak else ""
+    print(f"about     a bits classifier, {inputs.network}; it reports nothing in digital silence")
+    print(f"features  {inputs.input}{peak}, from the mix of any number of channels")
+    print(f"window    the last {inputs.window_s:g} s, {inputs.sample_rate} Hz")
+    print(f"step      {1000 * about.step_s:.0f} ms, with no look-ahead")
+    least_s = about.classes[0].min_duration_s
+    most_s = 2 * model.delay_s - least_s
+    print(f"delay     about {model.delay_s:.3g} s from a change to its on, or its off;")
+    print(f"          {least_s:.3g} to {most_s:.3g} s, by how much of the window a class must fill")
 
 
 def _print_labels(classes: Sequence[ClassInfo]) -> None:

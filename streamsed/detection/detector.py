@@ -18,7 +18,7 @@ from streamsed.direction.finder import DirectionFinder
 from streamsed.direction.microphones import Microphones
 from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
-from streamsed.features.frontend import PIECE_FRAMES, FrontEnd
+from streamsed.features.frontend import PIECE_FRAMES
 from streamsed.labels import offered
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DEFAULT_LOUD_DB, DetectionOptions
@@ -89,7 +89,7 @@ class Detector:
             from_rate=sample_rate, to_rate=info.features.sample_rate, channels=self._channels
         )
         hears_one = microphones and self._channels > 2 and not info.features.needs_stereo
-        self._front_end = FrontEnd(info.features, channels=1 if hears_one else self._channels)
+        self._front_end = self.model.front_end(1 if hears_one else self._channels)
         self._finder = None
         if microphones:
             numbers = numbers or tuple(range(1, self._channels + 1))
@@ -146,7 +146,7 @@ class Detector:
     def features(self) -> Floats:
         """(steps, size): what the network read in the last frame of each of those steps."""
         frames = self._info.frames_per_step
-        return np.concatenate(self._features)[frames - 1 :: frames]
+        return np.concatenate(self._features[1:] or self._features)[frames - 1 :: frames]
 
     @property
     def score_times(self) -> NDArray[np.float64]:

@@ -55,7 +55,8 @@ class Bearing:
         onset_s: float,
         now_s: float,
     ) -> None:
-        labels = finder.model.info.labels
+        # A softmax gives a source and its faint leak into another the same score.
+        labels = () if finder.model.is_classifier else finder.model.info.labels
         heard_as = HEARD_AS.get(label, label)
         self._column = labels.index(heard_as) if heard_as in labels else None
         self._finder, self._zones = finder, zones

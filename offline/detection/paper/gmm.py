@@ -12,8 +12,8 @@ from offline.data.dataset import Dataset
 from offline.detection.metrics.segments import event_roll
 from offline.detection.paper.inputs import Frames
 from offline.detection.paper.settings import GmmSettings
-from offline.mfcc import cepstra, delta
 from streamsed.audio.samples import Floats
+from streamsed.features.cepstra import cepstra, delta
 
 COEFFICIENTS = 20
 

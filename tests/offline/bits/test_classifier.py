@@ -9,7 +9,8 @@ from offline.bits.evaluation import Evaluation, evaluate_classifier
 from offline.bits.recipe import Recipe
 from offline.bits.training import train_classifier
 from offline.data.splits import hold_out
-from streamsed.model import BUNDLED_MODEL, Model
+from streamsed import Detector
+from streamsed.model import BUNDLED_MODEL
 from streamsed.system.errors import StreamsedError
 
 
@@ -32,6 +33,9 @@ def test_a_tiny_training_learns(tiny, tmp_path, inputs):
     train_classifier(*hold_out(open_clips(tiny / "data")), recipe, tmp_path / "m.onnx")
     results = evaluate_classifier(Classifier.load(tmp_path / "m.onnx"), open_clips(tiny / "unseen"))
     assert results.accuracy >= 0.9
+    audio, rate = soundfile.read(tiny / "unseen/low/0.wav")
+    detector = Detector(tmp_path / "m.onnx", sample_rate=rate, channels=1)
+    assert {each.label for each in detector.process(np.tile(audio, 3))} == {"low"}
 
 
 def test_an_interrupted_training_resumes_to_the_same_model(tiny, tmp_path, monkeypatch):
@@ -69,9 +73,7 @@ def test_a_file_at_another_rate_is_resampled(classifier, sound, tmp_path):
     assert classifier.classify(tmp_path / "a.flac")[0] == "high"
 
 
-def test_each_kind_of_model_names_its_command(tiny):
-    with pytest.raises(StreamsedError, match="streamsed bits classify"):
-        Model.load(tiny / "model.onnx")
+def test_a_detector_is_no_classifier():
     with pytest.raises(StreamsedError, match="streamsed replay"):
         Classifier.load(BUNDLED_MODEL)
 

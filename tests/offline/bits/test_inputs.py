@@ -4,8 +4,9 @@ import librosa
 import numpy as np
 import pytest
 
-from offline.bits.inputs import encode, mfcc, quantise, unpack_bits, with_peak
 from offline.bits.recipe import Recipe
+from streamsed.audio.samples import to_int16
+from streamsed.bits.inputs import encode, mfcc, unpack_bits, with_peak
 from streamsed.features.mel import POWER_FLOOR
 
 EVERY_SAMPLE = np.arange(-32768, 32768).astype(np.int16)
@@ -39,7 +40,7 @@ def test_float_bits_are_those_of_ieee_754(number_format, code):
 
 
 def test_samples_past_full_scale_saturate():
-    assert quantise(np.array([1, 3, -1, -3], np.float32)).tolist() == [32767] * 2 + [-32768] * 2
+    assert to_int16(np.array([1, 3, -1, -3], np.float32)).tolist() == [32767] * 2 + [-32768] * 2
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@ import pytest
 import torch
 from torch.nn import functional
 
-from offline.bits.classifier import Classifier, ClassifierInfo
-from offline.bits.inputs import encode
+from offline.bits.classifier import Classifier
 from offline.bits.layers import Conv, Dense, Dropout
 from offline.bits.networks import build_network
 from offline.bits.recipe import Recipe
 from offline.bits.training import export_classifier
+from streamsed.bits.classifier import ClassifierInfo
+from streamsed.bits.inputs import encode
 from streamsed.system.errors import StreamsedError
 
 

@@ -3,8 +3,8 @@ import pytest
 import soundfile
 
 from offline.bits.conditions import degraded
-from offline.bits.settings import InputSettings
 from offline.bits.windows import read_windows
+from streamsed.bits.settings import InputSettings
 
 SETTINGS = InputSettings(network="cnn-lstm", sample_rate=8000, window_s=0.128)
 EVERY_SAMPLE = np.random.default_rng(0).permutation(np.arange(-32768, 32768)).astype(np.int16)

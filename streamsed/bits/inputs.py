@@ -1,25 +1,17 @@
 """The five inputs, each made from the same 16-bit samples."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft
 
-from offline.bits.settings import FULL_SCALE, Input, InputSettings
-from offline.mfcc import cepstra, delta
 from streamsed.audio.samples import Floats
+from streamsed.bits.settings import FULL_SCALE, Input, InputSettings
+from streamsed.features.cepstra import cepstra, delta
 from streamsed.features.mel import LogMel
 
 Pcm = NDArray[np.int16]
 
 MEL_BANDS, COEFFICIENTS = 40, 13
-
-
-def quantise(samples: Floats) -> Pcm:
-    """Full scale at ±1 -> the nearest 16-bit sample, which undoes the decoding of a 16-bit file."""
-    return _saturated(np.rint(samples * FULL_SCALE))
 
 
 def with_peak(pcm: Pcm, peak: int) -> Pcm:
@@ -29,12 +21,8 @@ def with_peak(pcm: Pcm, peak: int) -> Pcm:
     highest sample would be the lowest.
     """
     wide = pcm.astype(np.int32)
-    return _saturated(wide * peak // np.abs(wide).max(axis=-1, keepdims=True).clip(min=1))
-
-
-def _saturated(values: NDArray[Any]) -> Pcm:
-    pcm: Pcm = values.clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
-    return pcm
+    scaled = wide * peak // np.abs(wide).max(axis=-1, keepdims=True).clip(min=1)
+    return np.asarray(scaled.clip(max=FULL_SCALE - 1), np.int16)
 
 
 def unpack_bits(pcm: Pcm, number_format: Input) -> NDArray[np.uint8]:
@@ -53,7 +41,8 @@ def mfcc(pcm: Pcm, settings: InputSettings) -> Floats:
     fft_length = 1 << (frame - 1).bit_length()
     samples = np.pad(pcm / np.float32(FULL_SCALE), ((0, 0), (padding, padding)))
     window = np.hamming(frame + 1)[:-1].astype(np.float32)
-    spectra = fft.rfft(sliding_window_view(samples, frame, axis=1)[:, ::hop] * window, fft_length)
+    frames = sliding_window_view(samples, frame, axis=1)[:, ::hop] * window
+    spectra = np.fft.rfft(frames, fft_length)
     log_mel = LogMel(sample_rate=settings.sample_rate, fft_length=fft_length, bands=MEL_BANDS)
     static = cepstra(log_mel(np.abs(spectra) ** 2), slice(COEFFICIENTS))
     slopes = delta(static, frames=5)
