@@ -73,6 +73,8 @@ def replay(
     source = settings.source[0]
     if format is TableFormat.seld and not source.microphones():
         raise StreamsedError("--format seld needs --array, or --spacing for a pair")
+    if format is TableFormat.embeddings:
+        network.require_embedding("--format embeddings")
     several = len(paths) > 1 or paths[0].is_dir()
     # A config's source only lends its settings to many files.
     name = None if several and config else source.name

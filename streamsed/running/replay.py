@@ -17,6 +17,7 @@ from streamsed.options import DetectionOptions
 from streamsed.running.clock import RecordingClock
 from streamsed.running.run import Run
 from streamsed.running.stream import Stream
+from streamsed.sinks.embeddings import Embeddings
 from streamsed.sinks.sink import Sink
 from streamsed.sinks.tables import Table, TableFormat
 from streamsed.sinks.trails import SeldTable
@@ -68,11 +69,8 @@ class Replay:
         with Decoder(self.path, track=self.track) as decoder, ExitStack() as outputs:
             if self.output:
                 partial = outputs.enter_context(atomic_path(self.output.path))
-                file = outputs.enter_context(partial.open("w", encoding="utf-8", newline=""))
-                if self.output.form is TableFormat.seld:
-                    sinks = [*sinks, SeldTable(file, [each.label for each in offered(model.info)])]
-                else:
-                    sinks = [*sinks, Table(file, self.output.form, recording=self.name)]
+                written = outputs.enter_context(ExitStack())
+                sinks = [*sinks, self._table(self.output.form, partial, model, written)]
             start = find_start_time(self.path) if self.start_time == "auto" else self.start_time
             clock = None if start is None else RecordingClock(start)
             stream = Stream(self.source, model, self.options, run, sinks=sinks, clock=clock)
@@ -100,8 +98,16 @@ class Replay:
             for sink in sinks:
                 sink.close()
             if self.output:
-                file.close()
+                written.close()
                 receipts = Receipts(self.output.folder)
                 # Its table is never up to date, so that each rerun warns of it again.
                 recipe = "damaged" if decoder.is_damaged else self.output.recipe
                 receipts.write(self.output.path, content=partial, recipe=recipe)
+
+    def _table(self, form: TableFormat, path: Path, model: Model, files: ExitStack) -> Sink:
+        if form is TableFormat.embeddings:
+            return Embeddings(path, files)
+        file = files.enter_context(path.open("w", encoding="utf-8", newline=""))
+        if form is TableFormat.seld:
+            return SeldTable(file, [each.label for each in offered(model.info)])
+        return Table(file, form, recording=self.name)

@@ -19,10 +19,12 @@ class TableFormat(StrEnum):
     raven = "raven"
     scores = "scores"
     seld = "seld"
+    embeddings = "embeddings"
 
     @property
     def suffix(self) -> str:
-        return {"audacity": ".txt", "raven": ".txt", "seld": ".csv"}.get(self, ".tsv")
+        others = {"audacity": ".txt", "raven": ".txt", "seld": ".csv", "embeddings": ".npz"}
+        return others.get(self, ".tsv")
 
 
 def cell(text: str) -> str:
