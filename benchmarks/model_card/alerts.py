@@ -10,7 +10,7 @@ from offline.data.audio import SAMPLE_RATE, Sound
 from offline.data.scenes import prepare_clip
 from offline.detection.evaluation.systems import tracked
 from offline.detection.everyday.calibration import PRICES, AlertTradeoff
-from offline.detection.everyday.validation import LEAST_CLIPS, Validation
+from offline.detection.everyday.validation import LEAST_CLIPS, Validation, with_tail
 
 LEAD_S, MOST_UNDER_S = 4, 10
 MASKERS = ("music", "singing", "speech")
@@ -36,7 +36,8 @@ class Alerts:
         sizes = Counter(clip.recording.label for clip in clips)
         self.counted = [label for label in recipe.alerts if sizes[label] >= LEAST_CLIPS]
         clips = [clip for clip in clips if clip.recording.label in self.counted]
-        parts = {"alone": clips, "under": list(under(clips, backgrounds)), "false": backgrounds}
+        alone = [Sound(recording, with_tail(audio)) for recording, audio in clips]
+        parts = {"alone": alone, "under": list(under(clips, backgrounds)), "false": backgrounds}
         self._alerts = recipe.alerts
         self._outputs = {
             part: [(sound.recording, system.run(sound.audio, columns)) for sound in sounds]

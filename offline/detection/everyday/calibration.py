@@ -106,15 +106,19 @@ def sensitivities(
     return sets
 
 
-def _passing(peaks: Floats) -> Table:
+def _passing(peaks: Floats, weights: NDArray[np.float64] | float = 1) -> Table:
     """(pieces, least durations) -> how many pieces pass each rule."""
-    logits = logit(peaks[peaks[:, 0] > expit(LOGITS[0] - 6 * SPREAD)].clip(1e-6, 1 - 1e-6))
-    counts: Table = expit((logits[..., None] - LOGITS) / SPREAD).sum(axis=0)
-    return counts
+    near = peaks[:, 0] > expit(LOGITS[0] - 6 * SPREAD)
+    passes = expit((logit(peaks[near].clip(1e-6, 1 - 1e-6))[..., None] - LOGITS) / SPREAD)
+    return np.tensordot(np.broadcast_to(weights, near.shape)[near], passes, 1)
 
 
 def _per_hour(validation: Validation, peaks: Floats, pieces: NDArray[np.bool_]) -> Table:
-    return _passing(peaks[pieces]) / max(float(validation.hours[pieces].sum()), 1e-9)
+    """A recording's k-th highest piece counts 1/k, or one lullaby would silence every doorbell."""
+    peaks, sounds = peaks[pieces], validation.sound[pieces]
+    order = np.lexsort((-peaks[:, 0], sounds))
+    ranks = np.arange(len(sounds)) - sounds.searchsorted(sounds) + 1
+    return _passing(peaks[order], 1 / ranks) / max(float(validation.hours[pieces].sum()), 1e-9)
 
 
 def _recall(validation: Validation, peaks: Floats, columns: Sequence[int]) -> Table:

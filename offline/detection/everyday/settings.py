@@ -83,6 +83,7 @@ class RecipeSettings(Settings):
     batch_size: PositiveInt = 16
     steps_per_epoch: PositiveInt = 100
     frozen_layers: int = Field(0, ge=0, le=7)
+    start_share: Share = 0
     drawing: Drawing = Drawing()
     loss: Loss = Loss()
     schedule: Schedule

@@ -21,11 +21,15 @@ class Bounds(NamedTuple):
 
 
 def absent(pool: Pool) -> Tensor:
-    """(clips, classes): a `calm` clip holds no alert, and a `curated` one no core sound but its
-    own, apart from those that lie unlabelled in so many clips. Of a `wild` one nothing is known."""
+    """(clips, classes): what a clip's kind rules out.
+
+    One that is `alone` holds no core sound but its own, a `curated` one may also hold ubiquitous
+    sounds, a `calm` one holds no alert, and of a `wild` one nothing is known.
+    """
     recipe = pool.recipe
     exclusive = pool.columns(set(recipe.core) - set(recipe.settings.ubiquitous))
     ruled_out = pool.of_kind("curated")[:, None] & exclusive
+    ruled_out |= pool.of_kind("alone")[:, None] & pool.columns(recipe.core)
     ruled_out |= pool.of_kind("calm")[:, None] & pool.columns(recipe.alerts)
     return ruled_out & ~pool.own()
 

@@ -31,7 +31,7 @@ def generated_sounds(count: int) -> Iterator[Sound]:
                 duration_s=DURATION_S,
                 annotations=(Annotation(0, DURATION_S, label),),
                 group="generated",
-                kind="curated",
+                kind="alone",
             )
             yield Sound(recording, audio)
 

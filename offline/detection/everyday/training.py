@@ -24,6 +24,7 @@ from offline.detection.everyday.validation import SPLITS, Validation
 from offline.detection.everyday.weights import load_weights
 from offline.detection.graph import save
 from offline.detection.integers import integer_graph
+from offline.detection.network import ConvLstm
 from offline.training.cache import checkpoint_path
 from offline.training.checkpoint import History
 from offline.training.loop import fit
@@ -61,9 +62,12 @@ class Run:
         self.learner = Learner(pool, cell_bounds(pool, logits), taggers).to(pool.device)
         if start:
             load_weights(self.learner, start)
+        self._start = copy.deepcopy(self.learner.network).cpu() if start else None
         clips = [(s.recording.name, s.recording.label, s.recording.kind) for s in pool.sounds]
         # What is only decided after training can change without losing the run.
-        settings = recipe.settings.model_dump_json(exclude={"decisions", "description"})
+        settings = recipe.settings.model_dump_json(
+            exclude={"decisions", "description", "start_share"}
+        )
         keys = [each.key for each in taggers]
         self._checkpoint = checkpoint_path(settings, recipe.labels, clips, keys, start, seed)
         self._typical = self._typical_features()
@@ -82,6 +86,7 @@ class Run:
             on_epoch=on_epoch,
             make_optimiser=self.learner.optimiser,
         )
+        self.learner.network, self._start = self._network(), None
 
     def write_model(self, out: Path) -> ModelInfo:
         """With the labels that pass, and thresholds set on what the 8-bit network scores."""
@@ -99,8 +104,18 @@ class Run:
         tradeoff = AlertTradeoff(self.validation, self.peaks(), thresholded_alerts(self.recipe))
         return 1 - tradeoff.within(self.recipe.settings.decisions.false_alerts_per_hour[1]).recall
 
-    def _export(self, classes: dict[int, ClassInfo], out: Path, *, patterns: bool) -> ModelInfo:
+    @torch.no_grad()
+    def _network(self) -> ConvLstm:
+        """Part of the way back to the start, which keeps more of what that knew than it loses of
+        the new (Wortsman et al., "Robust Fine-Tuning of Zero-Shot Models", 2022)."""
         network = copy.deepcopy(self.learner.network).cpu()
+        if self._start:
+            for weight, first in zip(network.parameters(), self._start.parameters(), strict=True):
+                weight.lerp_(first, self.recipe.settings.start_share)
+        return network
+
+    def _export(self, classes: dict[int, ClassInfo], out: Path, *, patterns: bool) -> ModelInfo:
+        network = self._network()
         head, network.head = network.head, nn.Linear(network.head.in_features, len(classes))
         network.head.load_state_dict({k: v[list(classes)] for k, v in head.state_dict().items()})
         info = ModelInfo(

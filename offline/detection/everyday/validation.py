@@ -12,9 +12,11 @@ from offline.detection.everyday.settings import Recipe
 from streamsed.audio.samples import Floats
 
 BACKGROUND, QUIET_ROOM = "valid-background", "quiet-room"
-SPLITS = ("valid", "held-out", BACKGROUND, QUIET_ROOM)
+CLIPS = ("valid", "held-out")
+SPLITS = (*CLIPS, BACKGROUND, QUIET_ROOM)
 QUIET_ROOM_DBFS = -55
 PIECE_S = 5
+TAIL_S = 0.48
 MIN_DURATIONS_S = (0.04, 0.08, 0.16, 0.32)
 LEAST_CLIPS = 5
 # The teachers' logits above which a piece holds a sound, and below which it does not.
@@ -48,7 +50,7 @@ class Validation:
         self.sound = np.repeat(np.arange(len(sounds)), [_piece_count(each) for each in sounds])
         splits = np.array([piece.recording.subset for piece in self.pieces])
         self.is_background, self.is_quiet = splits == BACKGROUND, splits == QUIET_ROOM
-        self.is_clip = ~self.is_background & ~self.is_quiet
+        self.is_clip = np.isin(splits, CLIPS)
         self.hours = np.array([len(piece.audio) for piece in self.pieces]) / SAMPLE_RATE / 3600
         labels = np.array([piece.recording.label for piece in self.pieces], str)
         self.labelled = labels[:, None] == np.array(recipe.labels)
@@ -58,7 +60,9 @@ class Validation:
         """(pieces, least durations, classes): the score that each piece reaches for that long."""
         peaks = []
         for sound in self.sounds:
-            output = run(as_heard(sound))
+            output = run(
+                with_tail(sound.audio) if sound.recording.subset in CLIPS else as_heard(sound)
+            )
             step_s = output.times_s[1] - output.times_s[0]
             steps = np.array([math.ceil(each / step_s - 1e-6) for each in MIN_DURATIONS_S])
             for scores in np.array_split(output.scores, _piece_count(sound)):
@@ -80,6 +84,11 @@ class Validation:
 
     def absent(self, column: int) -> NDArray[np.bool_]:
         return np.asarray(~self.labelled[:, column] & (self.opinion[:, column] < UNHEARD))
+
+
+def with_tail(audio: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Many clips are cut at the end of their sound, where a live stream would go on."""
+    return np.pad(audio, ((0, round(TAIL_S * SAMPLE_RATE)), (0, 0)))
 
 
 def _piece_count(sound: Sound) -> int:
