@@ -17,7 +17,8 @@ import typer
 
 from offline.data.audio import SAMPLE_RATE, read_mono
 from offline.data.clip_list import read_clip_list
-from offline.detection.own.references import ALERTS, heard_again
+from offline.detection.own.goals import alerts_of
+from offline.detection.own.references import heard_again
 from streamsed.detection.corrections.corrector import Corrector
 from streamsed.detection.corrections.prints import SCORE_LAG_S, Trail, marked_prints
 from streamsed.detection.corrections.rules import Correction, Rules, is_too_like
@@ -30,7 +31,7 @@ CLIPS = Path(__file__).parents[1] / "configs" / "everyday" / "clips.tsv"
 TUNING = ["valid", "valid-background"]
 FINAL = ["held-out", "test", "background"]
 CUT_S, REPEATS, REAL_CLIPS, OTHER_CLIPS, MAX_FALSE = 10, 4, 80, 2500, 150
-DRAWS, ALARM_S = 10, 60
+DRAWS, ALARM_S = 10, 45
 
 
 class Hearing(NamedTuple):
@@ -49,7 +50,7 @@ class Hearing(NamedTuple):
 class Bench:
     def __init__(self, model, noises):
         self.model, self.space, self.noises = model, space_of(model), noises
-        self.labels = [label for label in ALERTS.split() if label in model.info.labels]
+        self.labels = [label for label in model.info.labels if label in alerts_of(model.info)]
         self.rng = np.random.default_rng(0)
         self.detector = Detector(model, sample_rate=SAMPLE_RATE, channels=1, labels=self.labels)
 
@@ -187,7 +188,9 @@ def main(data: Path, model: Path | None = None, tuning: bool = False):
     draws = [[marks[n] for n in bench.rng.permutation(len(marks))[:50]] for _ in range(DRAWS)]
     print(f"After {len(draws[0])} marks, over {DRAWS} draws: {share([remain(d) for d in draws])}")
 
-    late = np.array(list(alarms(bench, recordings, marks)))
+    # Few alarms are held out, and the rule that announces them has learned nothing.
+    trained_on = read_clip_list(CLIPS, data, ["train"]).recordings
+    late = np.array(list(alarms(bench, [*recordings, *trained_on], marks)))
     if len(late):
         print(
             f"Smoke alarms of {ALARM_S} s that are announced: {share([~np.isnan(late)])}, "
@@ -202,7 +205,11 @@ def main(data: Path, model: Path | None = None, tuning: bool = False):
     )
     busy = [each for each in recordings if each.label in bench.labels][::20]
     audio = np.concatenate([bench.again(read_mono(r.path)[: 3 * SAMPLE_RATE]) for r in busy])
-    print(f"Their CPU, with an alert each 5 s: {cost(bench, many, audio):.1%} of the detector's")
+    with_marks, without = (cost(bench, each, audio) for each in (many, []))
+    print(
+        f"Their CPU, with an alert each 5 s: {with_marks - without:.1%} of the detector's, "
+        f"beside {without:.1%} to keep the latest steps"
+    )
 
     for name, own in (("False", false_marks), ("Real", real_marks)):
         warned = [bool(is_too_like(bench.space, mark.heard, mark.prints)) for mark, _ in own]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamsed.detection.corrections.corrector import ALARM_PAUSES_S, alarm_limit_s
+from streamsed.detection.corrections.lasting import ALARM_PAUSES_S, alarm_limit_s
 from streamsed.detection.corrections.rules import Correction, is_too_like
 from streamsed.history.entries import RIGHT, WRONG, Entry
 from streamsed.history.models import model_of

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsed import Detector, Model
-from streamsed.detection.corrections.corrector import MAX_ALARM_S, Corrector
+from streamsed.detection.corrections.corrector import Corrector
+from streamsed.detection.corrections.lasting import MAX_ALARM_S
 from streamsed.detection.corrections.prints import marked_prints
 from streamsed.detection.corrections.rules import Correction, Rules
 from streamsed.detection.corrections.space import SPACES, space_of
@@ -120,6 +121,14 @@ def test_an_alarm_that_goes_on_is_announced_whatever_was_marked(
     for wave in (hum(34), np.tile(np.pad(hum(0.5), (0, RATE // 2)), 34)):
         first = next(each for each in corrected(model, marks, wave)[0] if each.label == label)
         assert by_s - 0.5 < first.decided - 1 < by_s + 0.3
+
+
+@pytest.mark.parametrize(("pause_s", "is_announced"), [(8, True), (12, False)])
+def test_an_alarm_that_keeps_coming_back_is_announced(tmp_path, pause_s, is_announced):
+    model = Model.load(write_toy_model(tmp_path / "toy.onnx", labels=("smoke_alarm", "high")))
+    wave = np.tile(np.pad(hum(), (0, pause_s * RATE)), 5)
+    announced, silenced = corrected(model, [marked(model, hum(), label="smoke_alarm")], wave)
+    assert (len(labels(announced)), len(labels(silenced))) == (is_announced, 5 - is_announced)
 
 
 def test_the_bundled_network_silences_a_beeper_but_not_the_same_tone_going_on(bundled):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from streamsed.detection.corrections.lasting import Alarms
 from streamsed.detection.corrections.merging import Merger
 from streamsed.detection.corrections.prints import ROUNDING_S, SCORED_BY_RULE, Scored, Trail
 from streamsed.detection.corrections.rules import Correction, Rule
@@ -16,10 +17,6 @@ PATTERN_S = 4.0  # how much of an event that was decided by rule is judged
 # A corrected event is looked at again after each such stretch of sound, since a real one may
 # begin within it. It has to be clearly unlike the marked one to be announced after all.
 AGAIN_S, LEEWAY = 0.5, 0.1
-# An alarm is announced once it has gone on this much longer than the marked sound, or for
-# MAX_ALARM_S. Events that follow each other within the alarm's own pause count as one.
-OUTLASTS, OUTLASTS_S, MAX_ALARM_S = 1.25, 2.0, 30.0
-ALARM_PAUSES_S = {"smoke_alarm": 2.5, "co_alarm": 6.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +38,6 @@ class _Doubted:
 
     on: Event
     column: int
-    began_s: float
     looked_s: float
     sounded_s: float = 0
     by: Correction | None = None
@@ -66,7 +62,7 @@ class Corrector:
         self._wait_s = math.floor(WAIT_S / step_s + ROUNDING_S) * step_s
         self._trail, self._merger = Trail(PATTERN_S + 1), Merger()
         self._doubted: dict[int, _Doubted] = {}
-        self._spans: dict[str, tuple[float, float]] = {}  # of each label's latest run of events
+        self._alarms = Alarms()
 
     def process(self, events: Sequence[Event], scored: Scored) -> Corrected:
         """Takes the events and the steps of one call of the detector."""
@@ -86,18 +82,14 @@ class Corrector:
         return self._merger.active(events)
 
     def _take(self, event: Event) -> None:
+        self._alarms.take(event)
         if event.state == "off":
             self._end(event)
-            return
-        began_s, ended_s = self._spans.get(event.label, (0, -math.inf))
-        if event.time - ended_s > ALARM_PAUSES_S.get(event.label, 0):
-            began_s = event.time
-        self._spans[event.label] = (began_s, event.time)
-        if self._rule_of(event.label) is None:
+        elif self._rule_of(event.label) is None:
             self._out.announced.extend(self._merger.begin(event.id, event))
         else:
             column = self._columns[event.label]
-            self._doubted[event.id] = _Doubted(event, column, began_s, event.decided)
+            self._doubted[event.id] = _Doubted(event, column, event.decided)
 
     def _end(self, off: Event) -> None:
         if doubted := self._doubted.get(off.id):
@@ -107,7 +99,6 @@ class Corrector:
             if doubted.by and doubted.by.meant is None:
                 self._out.silenced.append(_corrected(off, doubted.by))
         self._out.announced.extend(self._merger.end(off))
-        self._spans[off.label] = (self._spans[off.label][0], off.time)
 
     def _follow(self, doubted: _Doubted, now_s: float, score: float) -> None:
         own = self._classes[doubted.column]
@@ -117,7 +108,8 @@ class Corrector:
             return
         doubted.sounded_s += self._step_s * (score >= own.threshold)
         is_over = score >= own.off_threshold and (
-            _outlasts(doubted, doubted.by, now_s) or self._rule_of(own.label) is None
+            self._alarms.outlasts(own.label, doubted.by.duration_s, now_s)
+            or self._rule_of(own.label) is None
         )
         # An alarm's pauses could not be told from a change, and it can only outlast its mark.
         if doubted.sounded_s >= AGAIN_S and own.label not in SCORED_BY_RULE:
@@ -131,7 +123,7 @@ class Corrector:
         on = doubted.on
         since_s = max(on.time, now_s - PATTERN_S) if on.label in SCORED_BY_RULE else on.decided
         by = self._match(doubted, since_s, now_s)
-        if by is None or _outlasts(doubted, by, now_s):
+        if by is None or self._alarms.outlasts(on.label, by.duration_s, now_s):
             self._announce(doubted, now_s)
             return
         shown = _corrected(replace(on, decided=now_s), by)
@@ -161,15 +153,6 @@ class Corrector:
         self._out.announced.extend(self._merger.begin(doubted.on.id, on))
 
 
-def alarm_limit_s(marked_s: float) -> float:
-    return min(MAX_ALARM_S, OUTLASTS * marked_s + OUTLASTS_S)
-
-
 def _corrected(event: Event, by: Correction) -> CorrectedEvent:
     corrected = CorrectedEvent(**vars(event), heard=event.label, corrected_by=by.key)
     return replace(corrected, label=by.meant or event.label)
-
-
-def _outlasts(doubted: _Doubted, by: Correction, now_s: float) -> bool:
-    is_alarm = doubted.on.label in ALARM_PAUSES_S
-    return is_alarm and now_s - doubted.began_s > alarm_limit_s(by.duration_s)
