@@ -35,7 +35,10 @@ def test_a_tiny_training_learns(tiny, tmp_path, inputs):
     assert results.accuracy >= 0.9
     audio, rate = soundfile.read(tiny / "unseen/low/0.wav")
     detector = Detector(tmp_path / "m.onnx", sample_rate=rate, channels=1)
-    assert {each.label for each in detector.process(np.tile(audio, 3))} == {"low"}
+    detector.process(audio)
+    detector.process(audio)  # by now, no window is padded
+    assert set(detector.scores.argmax(axis=1)) == {detector.labels.index("low")}
+    assert [each.label for each in detector.active] == ["low"]
 
 
 def test_an_interrupted_training_resumes_to_the_same_model(tiny, tmp_path, monkeypatch):
