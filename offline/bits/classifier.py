@@ -1,5 +1,6 @@
 """Classifying whole files. It needs no torch."""
 
+import logging
 from pathlib import Path
 from typing import Self
 
@@ -8,8 +9,11 @@ import numpy as np
 from offline.bits.windows import read_windows
 from streamsed.audio.samples import Floats
 from streamsed.bits.classifier import ClassifierInfo, WindowClassifier
+from streamsed.bits.windows import without_silence
 from streamsed.model import open_model_file
 from streamsed.system.errors import StreamsedError
+
+logger = logging.getLogger(__name__)
 
 DIGEST_LENGTH = 12
 
@@ -26,9 +30,13 @@ class Classifier(WindowClassifier):
     def scores(self, path: Path | str) -> Floats:
         """Each label's probability: the mean over the windows, weighted by the audio each adds."""
         total, samples = np.zeros(len(self.info.labels)), 0
+        silent, rate = 0, self.info.inputs.sample_rate
         for window in read_windows(Path(path), self.info.inputs):
             total += self.window_scores(window.pcm).astype(float) * window.fresh_length
             samples += window.fresh_length
+            silent += 0 if len(without_silence(window.pcm, rate)) else window.fresh_length
+        if 2 * silent > samples:
+            logger.warning("%s: it is mostly digital silence, so its label means little", path)
         return (total / samples).astype(np.float32)
 
     def classify(self, path: Path | str) -> tuple[str, float]:

@@ -78,6 +78,8 @@ def _doubt(entry: Entry, printer: Printer) -> str | None:
     """What the user should know of this mark's effect."""
     if entry.heard in (None, entry.meant):
         return None
+    if printer.space.is_empty:
+        return "the mark is kept, but a bits model can't compare sounds, so it corrects no others"
     assert entry.heard is not None
     prints = printer.prints_of(entry)
     if not len(prints):

@@ -32,6 +32,8 @@ class Printer:
     def prints_of(self, entry: Entry) -> Floats:
         """There may be none."""
         kept, space = "SELECT prints FROM prints WHERE key = ? AND space = ?", self.space
+        if space.is_empty:
+            return space.no_steps
         for (content,) in self._history.query(kept, entry.key, space.digest):
             return self._unpacked(content)
         self.has_hurried = self.has_hurried or bool(entry.clip and self._left_s <= 0)

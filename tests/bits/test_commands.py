@@ -58,3 +58,20 @@ def test_what_needs_an_embedding_is_refused(sliding, audio, tmp_path):
     ):
         assert_refused(run(*words, *model, "--out", tmp_path / "out"), "has no embedding")
         assert not (tmp_path / "out").exists()
+
+
+def test_a_history_keeps_events_and_says_that_marks_correct_nothing(sliding, audio, tmp_path):
+    path, folder = write(tmp_path / "a.wav", audio), tmp_path / "history"
+    words = ("replay", path, "--model", sliding().path, "--no-publish", "--json")
+    before = timeline(run(*words, "--history", folder))
+    kept = messages_of(run("history", folder, "--json"))
+    assert [(each["label"], bool(each["clip"])) for each in kept] == [("low", True), ("high", True)]
+    assert "corrects no others" in run("mark", folder, kept[0]["key"], "--wrong").stderr
+    assert timeline(run(*words, "--history", folder)) == before
+
+
+def test_classify_warns_of_a_silent_file(sliding, audio, tmp_path):
+    paths = write(tmp_path / "sound.wav", audio), write(tmp_path / "zeros.wav", 0 * audio)
+    result = run("bits", "classify", *paths, "--model", sliding().path)
+    (warning,) = result.stderr.splitlines()
+    assert "zeros.wav: it is mostly digital silence" in warning

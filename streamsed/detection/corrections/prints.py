@@ -74,7 +74,7 @@ class Trail:
                 before += int((block.ends_s < since_s - ROUNDING_S).sum())
             if before >= SPECTRUM_STEPS:
                 break
-        if not blocks:
+        if not blocks or space.is_empty:
             return space.no_steps
         ends_s, scores, embedding, features = map(
             np.concatenate, zip(*reversed(blocks), strict=True)

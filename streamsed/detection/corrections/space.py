@@ -60,6 +60,11 @@ class Space:
         return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:12]
 
     @property
+    def is_empty(self) -> bool:
+        """That of a model without an embedding, which gives no prints."""
+        return not self.whitening.size
+
+    @property
     def no_steps(self) -> Floats:
         return np.zeros((0, self.whitening.shape[1] + len(self.bands)), np.float32)
 
@@ -120,6 +125,9 @@ class Space:
 @lru_cache(maxsize=2)
 def space_of(model: Model) -> Space:
     """The one that ships for the model's network, or else one measured on generated sounds."""
+    if model.is_classifier:
+        none = np.zeros((0, 0), np.float32)
+        return Space(network=model.path.stem, probe=none, mean=none, whitening=none, bands=range(0))
     probe = probe_of(model)
     for path in sorted(SPACES.glob("*.npz")):
         with np.load(path) as stored:
