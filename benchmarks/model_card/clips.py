@@ -27,7 +27,8 @@ class Results:
         for sound in sounds:
             output = system.run(change(as_heard(sound)))
             scores = output.scores[:, columns].astype(float)
-            tally.add(sound.recording, scores, output.times_s, spans(output, self.labels))
+            if self.labels:
+                tally.add(sound.recording, scores, output.times_s, spans(output, self.labels))
             self.events.append((sound.recording, [each.label for each in output.detections]))
             if sound.recording.source == "esc50":
                 best = output.scores[:, :ESC50_CLASSES].mean(axis=0).argmax()

@@ -18,9 +18,9 @@ LOGITS = np.arange(-2.5, 7, 0.05)
 SPREAD = 0.3  # of a peak, in logits
 GROUP_CLIPS = 10  # a label leans on the others' recall as on this many clips of its own
 PRICES = np.geomspace(1e-4, 30, 300)  # of one false alert an hour, in a label's recall
-# Of labels that are no alerts: the logit below which hours of audio can't vouch for a threshold,
-# and how far a sensitivity moves it.
-LOWEST_LOGIT, SENSITIVITY_LOGIT = -0.6, 0.8
+# Of labels that are no alerts. Hours of audio can't vouch for a lower threshold, and clean clips
+# can't show how deaf a higher one is among other sounds. A sensitivity moves it by the third.
+LOWEST_LOGIT, HIGHEST_LOGIT, SENSITIVITY_LOGIT = -0.6, 0.85, 0.8
 
 Table = NDArray[np.float64]  # (least durations, thresholds), or one of those for each label
 
@@ -85,7 +85,7 @@ def sensitivities(
     worth = (
         _recall(validation, peaks, columns) - decisions.delay * np.array(MIN_DURATIONS_S)[:, None]
     )
-    worth[..., LOGITS < LOWEST_LOGIT] = -np.inf
+    worth[..., LOGITS.clip(LOWEST_LOGIT, HIGHEST_LOGIT) != LOGITS] = -np.inf
     normal = {}
     for column, own in zip(columns, worth, strict=True):
         false, quiet = validation.absent(column), validation.is_quiet

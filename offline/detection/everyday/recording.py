@@ -46,10 +46,11 @@ class Recorder:
 
     def noise(self, scenes: int) -> Tensor:
         noise = self._noises[torch.randint(len(self._noises), (scenes,))]
-        is_loud = chance(0.12, scenes, 1, like=noise)
-        loud_db, faint_db = (uniform(*db, scenes, 1, like=noise) for db in ((-15, 3), (-65, -15)))
-        gain = LEVEL * 10 ** (torch.where(is_loud, loud_db, faint_db) / 20)
-        return noise * (gain * chance(0.75, scenes, 1, like=noise))
+        kind = uniform(0, 1, scenes, 1, like=noise)
+        is_white, is_loud, is_there = kind[:, 0] < 0.07, kind < 0.17, kind < 0.78
+        noise[is_white] = torch.randn_like(noise[is_white])  # a machine that helps a baby sleep
+        loud_db, faint_db = (uniform(*db, scenes, 1, like=noise) for db in ((-13, 1), (-65, -15)))
+        return noise * (LEVEL * 10 ** (torch.where(is_loud, loud_db, faint_db) / 20) * is_there)
 
     def record(self, dry: Tensor) -> Tensor:
         """(scenes, samples) -> the same in a room, through a microphone, at some level."""
