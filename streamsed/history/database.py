@@ -75,6 +75,8 @@ def connect(folder: Path, *, create: bool) -> tuple[sqlite3.Connection, bool]:
     them, as long as its log holds nothing.
     """
     path = folder / FILE_NAME
+    if folder.is_file():
+        raise StreamsedError(f"{folder}: a file; a history is a folder")
     if create:
         folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         if not path.exists():  # closing a file would give up this process's locks on it
@@ -128,4 +130,6 @@ def as_os_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        raise OSError(0, str(error), str(path)) from None
+        is_frozen = getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY"
+        cause = "can't be written: the disk is full or read-only" if is_frozen else str(error)
+        raise OSError(0, cause, str(path)) from None

@@ -15,7 +15,7 @@ from streamsed.events import to_utc
 from streamsed.history.audio import encoded, read_audio, write_private
 from streamsed.history.entries import RIGHT, Entry
 from streamsed.history.keeper import Keeper, Record
-from streamsed.history.marks import checked_label
+from streamsed.history.marks import checked_label, mark
 from streamsed.history.store import History
 from streamsed.sinks.cutting import MAX_EVENT_S, Excerpt, excerpt
 from streamsed.system.errors import StreamsedError
@@ -80,5 +80,5 @@ def keep_missed(history: History, minute: int, span_s: tuple[float, float], name
     }
     # The next event that a detector keeps makes up for the room that this takes.
     Keeper(history, max_bytes=math.inf).keep(Record(message, at, heard=None, sound=sound))
-    history.query("UPDATE events SET verdict = ? WHERE key = ?", RIGHT, key)
+    mark(history, [key], RIGHT)
     return history.entry(key)

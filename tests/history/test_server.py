@@ -105,6 +105,11 @@ def test_counts_by_time_and_by_label(client):
     assert len(counts["corrections"]) == 3
 
 
+def test_an_event_is_given_without_its_path(client):
+    event = client.get("/api/event?token=secret&key=k0").json
+    assert event["span_s"] == [0.1, 0.9] and "clip" not in event
+
+
 def test_audio_is_played_at_one_loudness_and_in_ranges(client):
     address = "/api/audio?token=secret&key=k0"
     samples, _ = soundfile.read(io.BytesIO(client.get(address).data))

@@ -81,7 +81,7 @@ def test_a_full_disk_loses_nothing_and_the_history_can_still_be_read(tmp_path):
     with files_of_at_most(0):
         history = History(tmp_path)
         assert [(bool(e.clip), e.is_open) for e in history.events()] == [(1, 0), (0, 0)]
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, match="the disk is full"):
             Keeper(history, max_bytes=1e9).keep(record(at=3))
     with history:
         Keeper(history, max_bytes=1e9).keep(record(at=4))
