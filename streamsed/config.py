@@ -15,6 +15,7 @@ from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
 from streamsed.system.urls import Url
 
+MAX_GATHER_S = 0.32
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
 _GEOMETRY = {"array", "spacing"}  # either replaces the other
@@ -31,6 +32,7 @@ class SourceConfig(DetectionOptions):
     rate: int | None = None
     input_channels: int | None = None
     sample_format: Literal["s16le", "s32le", "f32le"] | None = None
+    gather: float = Field(MAX_GATHER_S, ge=0, le=MAX_GATHER_S)
 
     @model_validator(mode="after")
     def _is_one_source(self) -> Self:
@@ -48,10 +50,16 @@ class SourceConfig(DetectionOptions):
         return self.input is not None and self.input.get_secret_value() == "-"
 
     @property
+    def gather_s(self) -> float:
+        """How long unchanging audio may wait. Who follows a source needs each step at once."""
+        return 0 if self.follow else self.gather
+
+    @property
     def connection(self) -> dict[str, Any]:
         """The settings that can't change without connecting again."""
         of_device = {"channels", "array"} if self.input is None else set()
-        return self.model_dump(exclude=DetectionOptions.model_fields.keys() - of_device)
+        own = self.model_dump(exclude=DetectionOptions.model_fields.keys() - of_device)
+        return own | {"gather": self.gather_s}
 
     @property
     def detection(self) -> DetectionOptions:

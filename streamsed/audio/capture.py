@@ -5,7 +5,7 @@ that was plugged in again only after a restart, which would cut off every other 
 of its own, all of that costs a kill and a new start. This module loads no numpy, to start quickly.
 
 The output is one line of JSON, with the format or an error, and then a `HEADER` and float32
-samples for each block.
+samples for each run of blocks that was gathered.
 """
 
 import json
@@ -19,11 +19,12 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from streamsed.audio.devices import BUSY, GONE, Device, find_input, portaudio
+from streamsed.audio.gathering import Gatherer
 from streamsed.audio.numbering import is_settled, list_inputs
 from streamsed.audio.ring import RingBuffer
 from streamsed.system.errors import StreamsedError, Unavailable
 
-HEADER = struct.Struct("=dq")  # when the block arrived, and the samples lost before it
+HEADER = struct.Struct("=dqq")  # when its end arrived, the samples lost before it, and its bytes
 RING_S = 10
 _DEVICE_UNAVAILABLE = -9985  # PortAudio's code for EBUSY
 
@@ -34,6 +35,7 @@ class Request(NamedTuple):
     sample_rate: int | None  # tried first; None for the device's own
     channels: int | None  # None for two, or one if that is all there is
     block_s: float
+    gather_s: float = 0
     others: Sequence[str] = ()
 
 
@@ -49,7 +51,7 @@ def capture(request: Request, pipe: BinaryIO) -> None:
     pipe.flush()
     if "error" not in form:
         while block := ring.read():
-            pipe.write(HEADER.pack(block.arrived, block.lost) + block.data)
+            pipe.write(HEADER.pack(block.arrived, block.lost, len(block.data)) + block.data)
             pipe.flush()
 
 
@@ -71,7 +73,7 @@ def _open(device: Device, request: Request) -> tuple[Any, RingBuffer, dict[str, 
     for channels in dict.fromkeys(counts):
         for rate in dict.fromkeys(rates):
             try:
-                return _start(device, rate, channels, round(request.block_s * rate))
+                return _start(device, rate, channels, request)
             except portaudio().PortAudioError as error:
                 cause = error.args[0]
                 if _DEVICE_UNAVAILABLE in error.args:
@@ -80,8 +82,10 @@ def _open(device: Device, request: Request) -> tuple[Any, RingBuffer, dict[str, 
 
 
 def _start(
-    device: Device, rate: int, channels: int, length: int
+    device: Device, rate: int, channels: int, request: Request
 ) -> tuple[Any, RingBuffer, dict[str, Any]]:
+    length = round(request.block_s * rate)
+    gatherer = Gatherer(rate, channels, longest_s=request.gather_s)
     ring = RingBuffer(
         slots=RING_S * rate // length,
         block_length=length,
@@ -90,7 +94,8 @@ def _start(
     )
 
     def copy(data: bytes, frames: int, times: object, status: Any) -> None:
-        ring.write(data, time.monotonic(), overflowed=status.input_overflow)
+        arrived, is_due = time.monotonic(), gatherer.is_due(memoryview(data).cast("f"))
+        ring.write(data, arrived, overflowed=status.input_overflow, is_due=is_due)
 
     stream = portaudio().RawInputStream(
         device=device.place,
@@ -102,8 +107,7 @@ def _start(
         finished_callback=ring.close,
     )
     stream.start()
-    form = {"name": device.name, "sample_rate": rate, "channels": channels, "length": length}
-    return stream, ring, form
+    return stream, ring, {"name": device.name, "sample_rate": rate, "channels": channels}
 
 
 def _exit_with_parent() -> None:

@@ -1,15 +1,21 @@
 """A thread that keeps one source connected and hands over what it gives."""
 
+import math
 import threading
 import time
+from collections import deque
 from queue import SimpleQueue
 from typing import NamedTuple
 
+import numpy as np
+
+from streamsed.audio.gathering import Gatherer
 from streamsed.audio.source import Chunk, Format, Source
 from streamsed.system.errors import StreamsedError, Unavailable
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 2.0
-MAX_WAITING_ITEMS = 16
+MAX_WAITING_ITEMS = 20
+JITTER_S = 0.02
 
 
 class Lost(NamedTuple):
@@ -24,21 +30,39 @@ Item = Format | Chunk | Lost | Ended
 
 
 class Feed:
-    """A source that never connected is an error, unless it is to be waited for."""
+    """Puts itself in `inbox` when it has something that must be taken now. Audio that does not
+    change may wait for `gather_s`.
+
+    A source that never connected is an error, unless it is to be waited for.
+    """
 
     def __init__(
-        self, source: Source, inbox: "SimpleQueue[tuple[Feed, Item]]", *, wait: bool
+        self, source: Source, inbox: "SimpleQueue[Feed | None]", *, wait: bool, gather_s: float = 0
     ) -> None:
-        self.source, self._inbox, self._wait = source, inbox, wait
+        self.source, self._inbox, self._wait, self._gather_s = source, inbox, wait, gather_s
+        self.heard_at = time.monotonic()
+        self.was_full = False  # at the last `take`
+        self._items: deque[tuple[float, Item]] = deque()
+        self._gatherer: Gatherer | None = None
         self._room = threading.Semaphore(MAX_WAITING_ITEMS)
         self._closed = threading.Event()
+
+    @property
+    def due_at(self) -> float:
+        """When what waits must be taken, even if its source has paused."""
+        return self._items[0][0] + self._gather_s + JITTER_S if self._items else math.inf
 
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 
-    def taken(self, items: int) -> None:
-        """Makes room. Without it the feed waits, so a fast source can't fill the memory."""
-        self._room.release(items)
+    def take(self) -> list[Item]:
+        """All that waits, with adjoining chunks as one. Until then, the feed stops when it is
+        full, so a fast source can't fill the memory."""
+        items = [self._items.popleft()[1] for _ in range(len(self._items))]
+        self.was_full = len(items) >= MAX_WAITING_ITEMS
+        if items:
+            self._room.release(len(items))
+        return _joined(items) if len(items) > 1 else items
 
     def close(self) -> None:
         self._closed.set()
@@ -78,5 +102,32 @@ class Feed:
         if self._closed.is_set():
             return False
         self._room.acquire()
-        self._inbox.put((self, item))
+        before, self.heard_at = self.heard_at, time.monotonic()
+        self._items.append((self.heard_at, item))
+        ends_a_pause = self.heard_at - before > self._gather_s
+        if self._is_due(item) or ends_a_pause or len(self._items) >= MAX_WAITING_ITEMS:
+            self._inbox.put(self)
         return True
+
+    def _is_due(self, item: Item) -> bool:
+        if isinstance(item, Chunk) and self._gatherer:
+            return self._gatherer.is_due(item.samples.ravel().data) or bool(item.lost)
+        if isinstance(item, Format):
+            longest_s = 0 if item.is_gathered else self._gather_s
+            self._gatherer = Gatherer(item.sample_rate, item.channels, longest_s=longest_s)
+        return True
+
+
+def _joined(items: list[Item]) -> list[Item]:
+    joined: list[Item] = []
+    run: list[Chunk] = []
+    for item in (*items, None):
+        if run and (not isinstance(item, Chunk) or item.lost):
+            samples = np.concatenate([each.samples for each in run])
+            joined.append(Chunk(samples, run[-1].arrived, run[0].lost))
+            run = []
+        if isinstance(item, Chunk):
+            run.append(item)
+        elif item is not None:
+            joined.append(item)
+    return joined

@@ -16,23 +16,31 @@ from streamsed.system.errors import StreamsedError, Unavailable
 from streamsed.system.urls import is_url
 
 OPEN_TIMEOUT_S = 10.0
+PIPE_BYTES = 1 << 18  # holds what a stereo device gathers, so that it crosses in one go
 
 
 class Microphone:
     """`device` is a number or part of a name. Once opened, it is found again by its name.
 
-    The device is asked for `sample_rate` first, and for channels up to `channels`.
+    The device is asked for `sample_rate` first, and for channels up to `channels`. Unchanging
+    audio may gather for `gather_s` before it is given.
     """
 
     comes_back = True
 
     def __init__(
-        self, device: str | None, *, sample_rate: int | None, channels: int | None, block_s: float
+        self,
+        device: str | None,
+        *,
+        sample_rate: int | None,
+        channels: int | None,
+        block_s: float,
+        gather_s: float = 0,
     ) -> None:
         if device and is_url(device):
             raise StreamsedError("a URL is not a device; give it as the input")
         self.name = lasting_name(device or "default")
-        self._request = capture.Request(device, False, sample_rate, channels, block_s)
+        self._request = capture.Request(device, False, sample_rate, channels, block_s, gather_s)
         self._process: subprocess.Popen[bytes] | None = None
 
     def only(self, name: str, *, others: Sequence[str]) -> None:
@@ -42,7 +50,9 @@ class Microphone:
     def connect(self) -> Iterator[Format | Chunk]:
         command = [sys.executable, "-P", "-m", capture.__name__, json.dumps(self._request)]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, pipesize=PIPE_BYTES
+        ) as child:
             self._process = child
             assert child.stdout is not None
             try:
@@ -63,8 +73,9 @@ class Microphone:
             raise (Unavailable if form["may_come"] else StreamsedError)(form["error"])
         self.name = lasting_name(form["name"])
         self.only(form["name"], others=form["others"])
-        yield Format(form["sample_rate"], form["channels"])
-        size = capture.HEADER.size + 4 * form["length"] * form["channels"]
-        while len(record := pipe.read(size)) == size:
-            samples = np.frombuffer(record, np.float32, offset=capture.HEADER.size)
-            yield Chunk(samples.reshape(-1, form["channels"]), *capture.HEADER.unpack_from(record))
+        yield Format(form["sample_rate"], form["channels"], is_gathered=True)
+        while len(header := pipe.read(capture.HEADER.size)) == capture.HEADER.size:
+            arrived, lost, size = capture.HEADER.unpack(header)
+            if len(data := pipe.read(size)) == size:
+                samples = np.frombuffer(data, np.float32).reshape(-1, form["channels"])
+                yield Chunk(samples, arrived, lost)

@@ -22,6 +22,7 @@ def _microphone(config: SourceConfig, model: ModelInfo) -> Source:
         sample_rate=model.features.sample_rate,
         channels=max(config.channels) if config.channels else whole or None,
         block_s=min(model.step_s, MAX_BLOCK_S),
+        gather_s=config.gather_s,
     )
 
 

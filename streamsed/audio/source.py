@@ -14,6 +14,7 @@ class Format(NamedTuple):
     # Its audio waits to be read, as in a pipe: a silence on the wire is a pause, and loses none.
     keeps_time: bool = False
     burst_s: float = 0  # how long it is normally silent on the wire
+    is_gathered: bool = False  # its chunks have already waited for as long as they may
 
 
 class Chunk(NamedTuple):

@@ -39,6 +39,10 @@ def live(
     sample_format: Annotated[
         str | None, Option(metavar="s16le|s32le|f32le", help="For raw PCM. Default: s16le")
     ] = None,
+    gather: Annotated[
+        float | None,
+        Option(metavar="S", help="How long unchanging audio may wait, to save CPU. Default: 0.32"),
+    ] = None,
     wait_device: Annotated[
         bool, Option("--wait-device", help="Wait for a source that is absent at the start.")
     ] = False,
@@ -58,6 +62,7 @@ def live(
         "rate": rate,
         "input_channels": input_channels,
         "sample_format": sample_format,
+        "gather": gather,
         "wait_device": wait_device or None,
         "review": review or None,
         "port": port,

@@ -1,6 +1,7 @@
 """One live source, through its comings and goings."""
 
 import logging
+import math
 import time
 from collections import deque
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from streamsed.running.run import Run
 from streamsed.running.stream import Stream
 from streamsed.system.errors import StreamsedError
 
-TICK_S = 0.1
 MAX_PAUSE_S = 10.0  # that open events outlast, where no audio is lost by it
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ class Input(NamedTuple):
     options: DetectionOptions
     name: str | None = None
     connection: object = None  # a source is kept over a change while this stays the same
+    gather_s: float = 0
 
 
 class Listener:
@@ -44,7 +45,7 @@ class Listener:
         self._format: Format | None = None
         self._refused: Format | None = None
         self._is_connected = self._is_open = self._is_lost = False
-        self._audio_until = self._heard_at = self._said_at = time.monotonic()
+        self._audio_until = self._awake_since = self._said_at = time.monotonic()
 
     @property
     def stream(self) -> Stream:
@@ -68,15 +69,13 @@ class Listener:
         if self._stream is not None:
             self._stream.change(model, wanted.options)
 
-    def receive(self, items: list[Item]) -> None:
-        self.feed.taken(len(items))
-        self._items += items
+    def receive(self) -> None:
+        self._items += self.feed.take()
 
     def prepare(self) -> Request | None:
         """Deals with what was received, up to the next piece of audio, if there is one."""
         while self._items and not self._pieces and not self.has_ended:
             item = self._items.popleft()
-            self._heard_at = time.monotonic()
             self._is_connected = isinstance(item, Chunk | Format)
             if isinstance(item, Chunk):
                 if (self._is_open and not self._is_lost) or self._open(item):
@@ -92,17 +91,21 @@ class Listener:
                 self.end(item)
         return self.stream.prepare(self._pieces.popleft()) if self._pieces else None
 
+    @property
+    def watch_at(self) -> float:
+        """When `watch` will have something to do, unless audio comes before."""
+        return min(self._stalls_at, self._said_at + 1 if self._is_lost else math.inf)
+
     def watch(self, now: float, *, was_awake: bool) -> None:
         """Notices a stall, and repeats each second that a source is lost."""
         if not was_awake:  # this process was suspended, which is not the source's fault
-            self._heard_at = now
-        stall_s = STALL_S + (self._format.burst_s if self._format else 0)
-        if self._is_connected and now - self._heard_at > stall_s:
+            self._awake_since = now
+        if now >= self._stalls_at:
             self._is_connected = False
-            self._lose(f"no audio for {stall_s:g} s")
+            self._lose(f"no audio for {self._stall_s:g} s")
             if not self._keeps_time:
                 self.feed.source.hang_up()
-        elif self._is_lost and now - self._said_at >= 1 - TICK_S / 2:
+        elif self._is_lost and now >= self._said_at + 1:
             self._say_lost(now)
 
     def end(self, ended: Ended | None, reason: Reason = "shutdown") -> None:
@@ -158,6 +161,15 @@ class Listener:
         self._said_at = now
         self._is_open &= self._keeps_time and now - self._audio_until < MAX_PAUSE_S
         self.stream.lose(self._absent_s(now), may_go_on=self._is_open)
+
+    @property
+    def _stall_s(self) -> float:
+        return STALL_S + (self._format.burst_s if self._format else 0)
+
+    @property
+    def _stalls_at(self) -> float:
+        heard_at = max(self.feed.heard_at, self._awake_since)
+        return heard_at + self._stall_s if self._is_connected else math.inf
 
     @property
     def _keeps_time(self) -> bool:

@@ -3,20 +3,21 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from streamsed.audio.feed import MAX_WAITING_ITEMS, Feed, Item
+from streamsed.audio.feed import Feed
 from streamsed.audio.source import STALL_S
 from streamsed.model import Model
-from streamsed.running.listener import TICK_S, Input, Listener
+from streamsed.running.listener import Input, Listener
 from streamsed.running.run import Run
 from streamsed.system.errors import StreamsedError
 
-# With many sources, audio is left to gather, so that one call of the network serves many of them.
-GATHER_S_PER_SOURCE, MAX_GATHER_S = 0.0003, 0.03
+# With many sources, one that is due waits for others, so that one call of the network serves them.
+BATCH_S_PER_SOURCE, MAX_BATCH_S = 0.0003, 0.03
+# Between two rounds of the watchdog. The longer outlasts gathering, so it wakes no healthy sensor.
+LEAST_TICK_S, MOST_TICK_S = 0.05, 0.4
 
 log = logging.getLogger(__name__)
 
@@ -26,34 +27,34 @@ class Listeners:
 
     def __init__(self, inputs: Sequence[Input], model: Model, run: Run, *, wait: bool) -> None:
         self._model, self._run = model, run
-        self._inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
+        self._inbox: SimpleQueue[Feed | None] = SimpleQueue()
         self._running: dict[Feed, Listener] = {}
         for each in inputs:
             self._start(each, wait=wait)
 
     def listen(self, stop: threading.Event, *, on_tick: Callable[[], None] = lambda: None) -> None:
         """Until `stop` is set or every source has ended, which raises the last error, if any."""
-        running, watched_at, error = self._running, time.monotonic(), None
-        arrived: dict[Feed, list[Item]] = {}
+        running, error = self._running, None
+        watched_at = watch_at = time.monotonic()
+        due: list[Listener] = []
+        threading.Thread(target=self._wake_on, args=(stop,), daemon=True).start()
         try:
             while running and not stop.is_set():
-                is_behind = any(len(items) > MAX_WAITING_ITEMS / 2 for items in arrived.values())
-                gather_s = min(MAX_GATHER_S, GATHER_S_PER_SOURCE * (len(running) - 1))
-                arrived = _drain(self._inbox, 0 if is_behind else gather_s)
-                due = [running[feed] for feed in arrived if feed in running]
-                for each in due:
-                    each.receive(arrived[each.feed])
+                is_behind = any(each.feed.was_full for each in due)
+                batch_s = min(MAX_BATCH_S, BATCH_S_PER_SOURCE * (len(running) - 1))
+                feeds = _drain(self._inbox, watch_at, 0 if is_behind else batch_s)
+                now = time.monotonic()
+                if is_tick := now >= watched_at + LEAST_TICK_S:
+                    feeds += [feed for feed in running if feed.due_at <= now]
+                due = [running[feed] for feed in dict.fromkeys(feeds) if feed in running]
                 _detect(due, self._model)
-                if (now := time.monotonic()) - watched_at < TICK_S:
-                    continue
-                for each in [running.pop(f) for f in list(running) if running[f].has_ended]:
-                    error = each.error or error
+                for each in [each for each in due if each.has_ended]:
+                    error = running.pop(each.feed).error or error
                     if each.error and running:
                         log.error("%s", each.error)
-                for each in running.values():
-                    each.watch(now, was_awake=now - watched_at < STALL_S / 2)
-                watched_at = now
-                on_tick()
+                if is_tick:
+                    watched_at, watch_at = self._watch(watch_at)
+                    on_tick()
         finally:
             for each in running.values():
                 if not each.has_ended:
@@ -83,9 +84,22 @@ class Listeners:
             self._start(wanted, wait=True)
 
     def _start(self, wanted: Input, *, wait: bool) -> None:
-        feed = Feed(wanted.source, self._inbox, wait=wait)
+        feed = Feed(wanted.source, self._inbox, wait=wait, gather_s=wanted.gather_s)
         self._running[feed] = Listener(wanted, feed, self._model, self._run)
         feed.start()
+
+    def _watch(self, due_at: float) -> tuple[float, float]:
+        """One round of the watchdog. Gives its time, and the latest for the next."""
+        now = time.monotonic()
+        latest = now + MOST_TICK_S
+        for feed, each in self._running.items():
+            each.watch(now, was_awake=now - due_at < STALL_S / 4)
+            latest = min(latest, each.watch_at, feed.due_at)
+        return now, max(latest, now + LEAST_TICK_S)
+
+    def _wake_on(self, stop: threading.Event) -> None:
+        stop.wait()
+        self._inbox.put(None)
 
 
 def listen(
@@ -95,20 +109,20 @@ def listen(
     Listeners(inputs, model, run, wait=wait).listen(stop)
 
 
-def _detect(listeners: Iterable[Listener], model: Model) -> None:
+def _detect(listeners: Collection[Listener], model: Model) -> None:
+    for each in listeners:
+        each.receive()
     while due := {each: request for each in listeners if (request := each.prepare())}:
         for each, answer in zip(due, model.run_together(list(due.values())), strict=True):
             each.stream.finish(answer)
         listeners = due
 
 
-def _drain(inbox: "SimpleQueue[tuple[Feed, Item]]", gather_s: float) -> dict[Feed, list[Item]]:
-    arrived = defaultdict(list)
+def _drain(inbox: "SimpleQueue[Feed | None]", until: float, batch_s: float) -> list[Feed]:
+    feeds = []
     with suppress(Empty):
-        feed, item = inbox.get(timeout=TICK_S)
-        if gather_s:
-            time.sleep(gather_s)
-        while True:
-            arrived[feed].append(item)
-            feed, item = inbox.get_nowait()
-    return arrived
+        feeds.append(inbox.get(timeout=max(0, until - time.monotonic())))
+        if batch_s:
+            time.sleep(batch_s)
+        feeds += [inbox.get() for _ in range(inbox.qsize())]
+    return [each for each in feeds if each]

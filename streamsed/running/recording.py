@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.feed import Ended, Feed, Item, Lost
+from streamsed.audio.feed import Ended, Feed, Lost
 from streamsed.audio.microphone import OPEN_TIMEOUT_S
 from streamsed.audio.samples import Samples, to_int16
 from streamsed.audio.source import STALL_S, Chunk, Source
@@ -41,7 +41,7 @@ def record_example(
     stem = f"{datetime.now():%Y%m%d-%H%M%S}"
     names = (folder / f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
     path = next(each for each in names if not each.exists())
-    inbox: SimpleQueue[tuple[Feed, Item]] = SimpleQueue()
+    inbox: SimpleQueue[Feed | None] = SimpleQueue()
     with (
         closing(Feed(source, inbox, wait=False)) as feed,
         atomic_path(path, private=True) as partial,
@@ -66,18 +66,17 @@ def record_example(
     return Example(path, done / rate, peak, is_whole)
 
 
-def _blocks(feed: Feed, inbox: "SimpleQueue[tuple[Feed, Item]]") -> Iterator[tuple[int, Samples]]:
+def _blocks(feed: Feed, inbox: "SimpleQueue[Feed | None]") -> Iterator[tuple[int, Samples]]:
     """The rate and each block, until the source is lost."""
     rate = 0
     with suppress(Empty):
-        while True:
-            item = inbox.get(timeout=STALL_S if rate else OPEN_TIMEOUT_S + 1)[1]
-            feed.taken(1)
-            if isinstance(item, Ended) and item.error:
-                raise item.error
-            if isinstance(item, Ended | Lost):
-                return
-            if isinstance(item, Chunk):
-                yield rate, item.samples
-            else:
-                rate = item.sample_rate
+        while inbox.get(timeout=STALL_S if rate else OPEN_TIMEOUT_S + 1):
+            for item in feed.take():
+                if isinstance(item, Ended) and item.error:
+                    raise item.error
+                if isinstance(item, Ended | Lost):
+                    return
+                if isinstance(item, Chunk):
+                    yield rate, item.samples
+                else:
+                    rate = item.sample_rate

@@ -57,7 +57,7 @@ class Sensor:
             source = self._open_source(each, model.info)
             # A device that may be absent goes by what was asked for, so its name never changes.
             name = each.name or (source.name if _waits(config) else None)
-            inputs.append(Input(source, each, name, each.connection))
+            inputs.append(Input(source, each, name, each.connection, each.gather_s))
         setup = Setup(config, model, True, self._requests.stop, self._requests.reload)
         return setup, inputs, file_hash(model.path)
 

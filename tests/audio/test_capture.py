@@ -28,6 +28,14 @@ def test_a_full_ring_counts_what_it_drops_and_keeps_the_order():
     assert ring.read() is None
 
 
+def test_gathered_blocks_come_as_one_but_never_across_a_loss():
+    ring = RingBuffer(slots=8, block_length=10, block_bytes=1, sample_rate=100)
+    for data, arrived in ((b"a", 0.1), (b"b", 0.2), (b"c", 1.3), (b"d", 1.4), (b"e", 1.5)):
+        ring.write(data, arrived, overflowed=data == b"c", is_due=data == b"d")
+    ring.close()
+    assert list(iter(ring.read, None)) == [(b"ab", 0.2, 0), (b"cd", 1.4, 100), (b"e", 1.5, 0)]
+
+
 def test_a_drivers_overflow_is_measured_on_the_clock():
     ring = RingBuffer(slots=4, block_length=10, block_bytes=1, sample_rate=100)
     for arrived, overflowed in ((1.0, False), (1.3, False), (2.4, True)):

@@ -5,6 +5,7 @@ import time
 from datetime import datetime
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from streamsed.audio.source import Chunk, Format
@@ -95,6 +96,38 @@ def test_a_device_that_reopens_without_audio_is_opened_again(toy, monkeypatch):
     source = SimpleNamespace(name="mic", comes_back=True, connect=connect, hang_up=hung_up.set)
     listen([Input(source, DetectionOptions())], toy, Run([], mode="live"), wait=False, stop=stop)
     assert len(openings) == 3
+
+
+def test_gathering_changes_no_message_and_holds_nothing_back_in_a_pause(toy):
+    audio = np.concatenate([burst(at=1, seconds=2), burst(at=1, length=0.5, seconds=1.52)])
+
+    def heard(gather_s):
+        sink, calls, is_all_heard = Collector(), [], threading.Event()
+
+        class Counter(Sink):
+            wants_audio = True
+
+            def send(self, update):
+                calls.append(update)
+                if update.heard and update.heard.time == len(audio) / RATE:
+                    is_all_heard.set()
+
+        def connect():
+            yield Format(RATE, 2, keeps_time=True)
+            for at in range(0, len(audio), 640):
+                time.sleep(0.005)
+                yield Chunk(audio[at : at + 640], 0)
+            assert is_all_heard.wait(10)
+
+        source = SimpleNamespace(name="a", comes_back=False, connect=connect, hang_up=bool)
+        inputs = [Input(source, DetectionOptions(), gather_s=gather_s)]
+        listen(inputs, toy, Run([sink, Counter()], mode="live"), wait=False, stop=threading.Event())
+        keys = ("type", "state", "time", "decided", "score", "delay_us")
+        return [[each.get(key) for key in keys] for each in sink.messages], len(calls)
+
+    (gathered, calls), (plain, _) = heard(0.32), heard(0)
+    assert gathered == plain and any(each[0] == "event" for each in plain)
+    assert calls < len(audio) / 640 * 0.8
 
 
 def test_a_sink_that_fails_costs_the_others_no_message():
