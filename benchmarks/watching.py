@@ -1,6 +1,5 @@
 """A test signal, and the CPU time and memory of a running command. Linux only."""
 
-import os
 import statistics
 from pathlib import Path
 
@@ -25,8 +24,9 @@ def family(pid):
 
 
 def cpu_s(pid):
-    fields = [Path(f"/proc/{n}/stat").read_text().rpartition(")")[2].split() for n in family(pid)]
-    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+    """Of the family's living threads, to the nanosecond."""
+    files = [each for n in family(pid) for each in Path(f"/proc/{n}/task").glob("*/schedstat")]
+    return sum(int(each.read_text().split()[0]) for each in files) / 1e9
 
 
 def resident_mb(pid, part="VmRSS"):

@@ -7,33 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 from scipy.special import expit
 
 from offline.data.audio import SAMPLE_RATE, read_mono
 from offline.data.dataset import Recording
 from offline.detection.evaluation.systems import EVERY_COLUMN, Audio, Columns, Output, tracked
 from offline.training.cache import cached_array, fingerprint
+from offline.yamnet_window import HOP, WINDOW, Yamnet
 from streamsed.audio.samples import Floats
 from streamsed.model import ClassInfo
-
-WINDOW, HOP = 15_600, 7_680  # samples at 16 kHz
-
-
-class Yamnet:
-    """A window -> its 521 scores, on one thread."""
-
-    def __init__(self, graph: bytes) -> None:
-        self._network = Interpreter(model_content=graph, num_threads=1)
-        self._network.allocate_tensors()
-        self._input = self._network.get_input_details()[0]["index"]
-        self._outputs = self._network.get_output_details()
-
-    def __call__(self, window: Floats) -> Floats:
-        self._network.set_tensor(self._input, window.astype(np.float32, copy=False))
-        self._network.invoke()
-        scores: Floats = self._network.get_tensor(self._outputs[0]["index"])[0]
-        return scores
 
 
 class OpenedYamnet(Yamnet):

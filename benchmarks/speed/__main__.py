@@ -1,31 +1,59 @@
-"""Prints the table of docs/performance.md. Run it when the machine does nothing else.
+"""Prints the tables of docs/performance.md. Run it when the machine does nothing else.
 
-python -m benchmarks.speed YAMNET.tflite [PART ...]
+    python -m benchmarks.speed YAMNET.tflite [PART ...] [--data DATA]
 
-It needs the dev extra, ai-edge-litert and PulseAudio, and takes about ten minutes.
+A PART is a row or a few, or `targets`, `more` or `doors` for a table. DATA holds the bundled
+model's recordings; without it, the demo's sounds stand in for real ones. It needs the dev extra,
+ai-edge-litert and PulseAudio.
 """
 
+import compileall
 import os
-import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Annotated
+
+import typer
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from benchmarks.speed import calls, files, realtime
+from benchmarks.speed import calls, doors, files, realtime
 
-PARTS = (
-    *(calls.block, calls.paced, calls.paper, files.replay, files.hours, files.jobs),
-    *(realtime.live, realtime.latency, realtime.streams),
-)
+BESIDE_A_PEER = "| Figure | streamsed | Peer |"
+TABLES = {
+    "targets": (
+        BESIDE_A_PEER,
+        *(realtime.quiet, realtime.busy, calls.delay, files.replay),
+        *(calls.block, realtime.streams, calls.paper),
+    ),
+    "more": (BESIDE_A_PEER, realtime.start, realtime.latency, files.stereo, files.jobs),
+    "doors": ("| Door | Small | Large |", *doors.PARTS),
+}
 
-if len(sys.argv) < 2:
-    sys.exit(__doc__)
-about = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
-print(f"{about.strip(': 	')}, {os.cpu_count()} cores; median (lowest to highest)\n")
-print("| Figure | streamsed | Peer |\n|---|---|---|")
-for part in PARTS:
-    if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
-        with TemporaryDirectory() as folder:
-            for cells in part(Path(sys.argv[1]), Path(folder)):
-                print(f"| {' | '.join(cells)} |", flush=True)
+
+def main(
+    yamnet: Path,
+    parts: Annotated[list[str] | None, typer.Argument()] = None,
+    data: Path | None = None,
+):
+    known = [*TABLES, *(part.__name__ for _, *own in TABLES.values() for part in own)]
+    if not set(parts or ()) <= set(known):
+        raise typer.BadParameter(f"the parts are {', '.join(known)}")
+    for package in ("streamsed", "offline", "benchmarks"):  # as an installer does
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
+    about = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
+    print(f"{about.strip(': 	')}, {os.cpu_count()} cores; median (lowest to highest)")
+    began = time.monotonic()
+    for name, (header, *own) in TABLES.items():
+        chosen = [each for each in own if not parts or {name, each.__name__} & set(parts)]
+        print(*[f"\n{header}\n|---|---|---|\n"] * bool(chosen), end="")
+        for part in chosen:
+            with TemporaryDirectory() as folder:
+                for cells in part(SimpleNamespace(yamnet=yamnet, data=data, folder=Path(folder))):
+                    print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\nThat took {time.monotonic() - began:.0f} s.")
+
+
+typer.run(main)

@@ -4,10 +4,13 @@ import time
 
 import numpy as np
 
-from benchmarks.speed.peers import PlainPaper
+from benchmarks.speed import scenes
+from benchmarks.speed.plain_paper import PlainPaper
 from benchmarks.watching import cycle, spread
-from offline.yamnet import WINDOW, Yamnet
-from streamsed import Detector, Model
+from offline.yamnet_window import RATE, WINDOW, Yamnet
+from streamsed import Detector
+from streamsed.audio.gathering import Gatherer
+from streamsed.config import MAX_GATHER_S
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ClassInfo, ModelInfo
 
@@ -31,28 +34,44 @@ def row(title, ours, peer, name):
     return title, spread(ours, " ms", 3), f"{name}: {spread(peer, ' ms')}, {ratio:.1f} times ours"
 
 
-def block(yamnet, folder):
+def block(given):
     audio, detector = cycle(16_000), Detector(sample_rate=16_000, channels=2)
     windows = [audio[start : start + WINDOW, 0].copy() for start in range(0, 140_000, 2000)]
-    ours, peer = race(
-        (detector.process, np.split(audio, 250)), (Yamnet(yamnet.read_bytes()), windows)
+    step = np.zeros((1, 2, detector.model.info.features.size), "f4"), detector.model.initial_state()
+    ours, network, peer = race(
+        (detector.process, np.split(audio, 250)),
+        (lambda _: detector.model.run(*step), range(250)),
+        (Yamnet(given.yamnet.read_bytes()), windows),
     )
     yield row("A 40 ms stereo block through `Detector.process`", ours, peer, "one YAMNet window")
+    yield row("Of that, the network", network, peer, "one YAMNet window")
 
 
-def paced(yamnet, folder):
-    """After 40 ms of sleep the caches are cold, which is what `live` pays."""
-    model, peer = Model.load(), Yamnet(yamnet.read_bytes())
-    step = np.zeros((1, 2, model.info.features.size), np.float32), model.initial_state()
-    window = np.zeros(WINDOW, np.float32)
-    ours, theirs = race(
-        (lambda _: (time.sleep(0.04), model.run(*step)), range(10)),
-        (lambda _: (time.sleep(0.04), peer(window)), range(10)),
+def delay(given):
+    """By the rule alone: how long the block waits that completes the step of each `on`."""
+    wave, detector = scenes.busy(given.data, 1200), Detector(sample_rate=RATE, channels=1)
+    step_s, events = detector.model.info.step_s, detector.process(wave)
+    steps = np.array([round(each.decided / step_s) - 1 for each in events if each.state == "on"])
+
+    def due(wave):
+        gatherer = Gatherer(RATE, 1, longest_s=MAX_GATHER_S)
+        blocks = np.split(wave, range(0, len(wave), round(step_s * RATE)))[1:]
+        return np.flatnonzero([*(gatherer.is_due(each.data) for each in blocks), True])
+
+    passed = due(wave)
+    waits_ms = 1000 * step_s * (passed[passed.searchsorted(steps)] - steps)
+    figure = (
+        f"median {np.median(waits_ms):.0f} ms, mean {waits_ms.mean():.0f}, "
+        f"worst {waits_ms.max():.0f}; none for {np.mean(waits_ms == 0):.0%} of {len(steps)}"
     )
-    yield row("The network alone, one step after 40 ms of sleep", ours, theirs, "one YAMNet window")
+    yield "Added delay of an `on` from gathering", figure, ""
+    waves = {"steady noise": scenes.quiet(60).astype("f4"), "the busy scene": wave}
+    waves |= {"real quiet homes": scenes.real_rooms(given.data)} if given.data else {}
+    rates = [f"{len(due(each)) * RATE / len(each):.1f} in {name}" for name, each in waves.items()]
+    yield "Times a second that the detector wakes", ", ".join(rates), ""
 
 
-def paper(yamnet, folder):
+def paper(given):
     from offline.detection.export import export
     from offline.detection.network import ConvLstm
     from offline.detection.paper.settings import LstmSettings
@@ -63,8 +82,9 @@ def paper(yamnet, folder):
     scale = np.ones(features.size)
     settings = LstmSettings.read(find_config("paper")).model_copy(update={"features": features})
     network = ConvLstm(11, settings.network, inputs=features.size, mean=scale, deviation=scale)
-    export(network, ModelInfo(features=features, classes=classes), folder / "paper.onnx")
-    detector = Detector(folder / "paper.onnx", sample_rate=PlainPaper.RATE, channels=2)
+    path = given.folder / "paper.onnx"
+    export(network, ModelInfo(features=features, classes=classes), path)
+    detector = Detector(path, sample_rate=PlainPaper.RATE, channels=2)
     hops = np.split(cycle(PlainPaper.RATE), 500)
     ours, peer = race((detector.process, hops), (PlainPaper().process, hops[75:175]))
     yield row("All the paper's features and its LSTM, a hop at 44.1 kHz", ours, peer, "plain")

@@ -8,18 +8,20 @@ import time
 import numpy as np
 import soundfile
 
-from benchmarks.watching import CYCLE_S, cycle, spread
+from benchmarks.speed import scenes
+from benchmarks.watching import spread
 from tests.processes import COMMAND
 
 REPLAY = [*COMMAND, "replay", "--no-publish"]
+PEER = [sys.executable, "-m", "benchmarks.speed.peer"]
 
 
-def long_file(path, minutes, *, rate=16_000, channels=1):
+def repeated(path, audio, seconds, rate=16_000):
+    """Writes (samples, channels) over and over."""
     path.parent.mkdir(exist_ok=True)
-    audio = cycle(rate)[:, :channels]
-    with soundfile.SoundFile(path, "w", rate, channels, "PCM_16") as file:
-        for _ in range(minutes * 60 // CYCLE_S):
-            file.write(audio)
+    with soundfile.SoundFile(path, "w", rate, audio.shape[1], "PCM_16") as file:
+        for left in range(seconds * rate, 0, -len(audio)):
+            file.write(audio[:left])
     return path
 
 
@@ -38,28 +40,26 @@ def cost(*words):
     return ended[2].ru_utime + ended[2].ru_stime, peak_kb * 1.024e-3, time.monotonic() - began
 
 
-def replay(yamnet, folder):
-    path = long_file(folder / "mono.wav", 20)
-    peer_words = (sys.executable, "-m", "benchmarks.speed.peers", yamnet, path)
+def replay(given):
+    path = repeated(given.folder / "mono.wav", scenes.busy(given.data, 300)[:, None], 1200)
+    peer_words = (*PEER, given.yamnet, path)
     ours, peer = np.transpose([(cost(*REPLAY, path)[0], cost(*peer_words)[0]) for _ in range(3)])
     versus = f"YAMNet: {spread(peer, ' s')}, {np.median(peer) / np.median(ours):.2f} times ours"
-    yield "`replay` of 20 minutes, 16 kHz mono, CPU time", spread(ours, " s"), versus
-    path = long_file(folder / "stereo.wav", 20, rate=48_000, channels=2)
-    cpu_s, peak_mb, _ = np.transpose([cost(*REPLAY, path) for _ in range(3)])
-    yield "`replay`, 48 kHz stereo, times real time", spread(1200 / cpu_s, digits=0), ""
-    yield "`replay`, 48 kHz stereo, peak resident memory", spread(peak_mb, " MB", 0), ""
+    yield "`replay` of 20 busy minutes, 16 kHz mono, CPU time", spread(ours, " s"), versus
 
 
-def hours(yamnet, folder):
-    for count in (1, 10):
-        cpu_s, peak_mb, _ = cost(*REPLAY, long_file(folder / "long.wav", 60 * count))
-        yield f"`replay` of {count} h, once", f"{cpu_s / count:.1f} s an hour, {peak_mb:.0f} MB", ""
+def stereo(given):
+    audio = scenes.on_microphones(scenes.busy(given.data, 60), 48_000)
+    for name, seconds in {"10 minutes": 600, "2 hours": 7200}.items():
+        cpu_s, peak_mb, _ = cost(*REPLAY, repeated(given.folder / "a.wav", audio, seconds, 48_000))
+        figure = f"{seconds / cpu_s:.0f} times real time, in {peak_mb:.0f} MB"
+        yield f"`replay` of {name}, 48 kHz stereo", figure, ""
 
 
-def jobs(yamnet, folder):
-    first = long_file(folder / "archive/0.wav", 10)
+def jobs(given):
+    first = repeated(given.folder / "archive/0.wav", scenes.busy(given.data, 60)[:, None], 600)
     for number in range(1, 16):
         os.link(first, first.with_stem(str(number)))
-    words = (*REPLAY, first.parent, "--out", folder / "out", "--overwrite", "--jobs")
-    gains = [cost(*words, 1)[2] / cost(*words, 2)[2] for _ in range(3)]
-    yield "`--jobs 2` over `--jobs 1`, 16 files of 10 minutes", spread(gains, " times"), ""
+    words = (*REPLAY, first.parent, "--out", given.folder / "out", "--overwrite", "--jobs")
+    gain = cost(*words, 1)[2] / cost(*words, 2)[2]
+    yield "`--jobs 2` over `--jobs 1`, 16 files of 10 minutes", f"{gain:.2f} times", ""

@@ -12,19 +12,22 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.watching import cpu_s, cycle, resident_mb, spread
+from benchmarks.speed import scenes
+from benchmarks.speed.files import PEER
+from benchmarks.watching import cpu_s, resident_mb, spread
 from streamsed import Model
 from streamsed.audio.microphone import Microphone
 from streamsed.audio.source import Chunk
 from streamsed.options import DetectionOptions
-from streamsed.running.live import Input, listen
+from streamsed.running.listener import Input
+from streamsed.running.live import listen
 from streamsed.running.run import Run
 from streamsed.sinks.zeromq import Publisher
-from tests.processes import Running, free_endpoint, until
+from tests.processes import COMMAND, Running, free_endpoint, until
 from tests.services import HttpRadio, VirtualMic
 from tests.signals import write
 
-DEVICE_RATE, STREAMS, LOOK_S = 48_000, 100, 10
+DEVICE_RATE, STREAMS = 48_000, 300
 SUBSCRIBER = """
 import sys, time, streamsed
 for m in streamsed.subscribe(connect=sys.argv[1], timeout=5):
@@ -33,39 +36,71 @@ for m in streamsed.subscribe(connect=sys.argv[1], timeout=5):
 """
 
 
-def sound_file(folder):
-    return write(folder / "played.wav", np.tile(cycle(DEVICE_RATE), (7, 1)), DEVICE_RATE)
+def played(given, wave):
+    return write(given.folder / "played.wav", scenes.on_microphones(wave, DEVICE_RATE), DEVICE_RATE)
 
 
-def core_shares(pid):
+def core_shares(pid, seconds):
+    """In per cent, over three stretches of that long."""
     marks = [(cpu_s(pid), time.monotonic())]
     for _ in range(3):
-        time.sleep(LOOK_S)
+        time.sleep(seconds)
         marks.append((cpu_s(pid), time.monotonic()))
     used, passed = np.diff(marks, axis=0).T
-    return used / passed
+    return 100 * used / passed
 
 
-def live(yamnet, folder):
-    # This device takes 48 kHz alone, so streamsed does the resampling.
+def listening(words, path, seconds):
+    """A command's shares of a core, and its memory, while it hears the file from its start."""
+    # This device takes 48 kHz alone, so the command does the resampling.
     with VirtualMic(only_rate=DEVICE_RATE) as mic:
-        words, starts = ("live", "--device", "virtual_mic", "--publish", free_endpoint()), []
-        mic.start()
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(words, env=os.environ | mic.start().env, **pipes) as process:
+            try:
+                assert process.stdout.readline(), f"{words} failed"
+                threading.Thread(target=process.stdout.read, daemon=True).start()
+                mic.play(path)
+                time.sleep(2)
+                shares = core_shares(process.pid, seconds)
+                return shares, *(resident_mb(process.pid, n) for n in ("VmRSS", "RssAnon"))
+            finally:
+                process.terminate()
+
+
+def live_words(*options):
+    return [*COMMAND, "live", "--device=virtual_mic", f"--publish={free_endpoint()}", *options]
+
+
+def quiet(given):
+    path = played(given, scenes.quiet(20))
+    ours, size_mb, own_mb = listening(live_words("--json"), path, 5)
+    peer, peer_mb, _ = listening([*PEER, given.yamnet, "virtual_mic"], path, 5)
+    title = "`live` in a quiet room, 48 kHz stereo, share of a core"
+    yield title, spread(ours, "%"), f"YAMNet behind the same capture: {spread(peer, '%')}"
+    shares, *_ = listening(live_words("--json", "--gather=0"), path, 3)
+    yield "The same with `--gather 0`", spread(shares, "%"), ""
+    figure = f"{size_mb:.0f} MB, of which {own_mb:.0f} MB is not libraries"
+    yield "Resident memory, with the capture process", figure, f"YAMNet: {peer_mb:.0f} MB"
+
+
+def busy(given):
+    shares, size_mb, _ = listening(
+        live_words("--json"), played(given, scenes.busy(given.data, 50)), 15
+    )
+    figure = f"{shares.mean():.2f}% ({min(shares):.2f} to {max(shares):.2f}), in {size_mb:.0f} MB"
+    yield "`live` in a busy scene, the mean", figure, ""
+
+
+def start(given):
+    with VirtualMic(only_rate=DEVICE_RATE) as mic:
+        env, starts = mic.start().env, []
         for _ in range(5):
             began = time.monotonic()
-            with Running(*words, env=mic.env) as running:
+            with Running(*live_words()[len(COMMAND) :], env=env) as running:
                 running.next(state="listening")
                 starts.append(time.monotonic() - began)
                 running.stop()
-        yield "Start to `listening`", spread(starts, " s"), ""
-        mic.play(sound_file(folder))
-        with Running(*words, env=mic.env) as running:
-            running.next(time=2)
-            shares = 100 * core_shares(running.process.pid)
-            size_mb, own_mb = (resident_mb(running.process.pid, n) for n in ("VmRSS", "RssAnon"))
-        yield "`live`, 48 kHz stereo, share of a core", spread(shares, "%", 1), ""
-        figure = f"{size_mb:.0f} MB, of which {own_mb:.0f} MB is not libraries"
-        yield "`live`, resident memory with the capture process", figure, ""
+    yield "Start to `listening`", spread(starts, " s"), ""
 
 
 class Stamped(Microphone):
@@ -80,7 +115,7 @@ class Stamped(Microphone):
             yield item
 
 
-def latency(yamnet, folder):
+def latency(given):
     model, endpoint, stop = Model.load(), free_endpoint(), threading.Event()
     source = Stamped("virtual_mic", sample_rate=DEVICE_RATE, channels=2, block_s=model.info.step_s)
     options = DetectionOptions(threshold=0.05, hold=0)  # for many events
@@ -93,8 +128,8 @@ def latency(yamnet, folder):
         ) as sub,
     ):
         publisher.admit(1, grace_s=0)
-        mic.start().play(sound_file(folder))
-        threading.Timer(60, stop.set).start()
+        mic.start().play(played(given, scenes.busy(given.data, 20)))
+        threading.Timer(20, stop.set).start()
         listen(
             [Input(source, options)], model, Run([publisher], mode="live"), wait=False, stop=stop
         )
@@ -103,25 +138,24 @@ def latency(yamnet, folder):
     waits_ms = 1000 * (received - arrivals[np.searchsorted(ends, decided - 1e-6)])
     middle, top = np.percentile(waits_ms, [50, 99])
     figure = f"median {middle:.0f} ms, 99th percentile {top:.0f} ms, of {len(waits_ms)} events"
-    yield "Audio callback to subscriber, 48 kHz device", figure, ""
+    yield "Audio callback to subscriber, 48 kHz device, `--gather 0`", figure, ""
 
 
-def streams(yamnet, folder):
-    with HttpRadio(write(folder / "mono.wav", cycle(16_000)[:, 0])) as radio:
+def streams(given):
+    folder, wave = given.folder, scenes.busy(given.data, 20)
+    with HttpRadio(write(folder / "mono.wav", wave)) as radio:
         url = radio.start().url
         tables = [f'[[source]]\nname = "{number}"\ninput = "{url}"\n' for number in range(STREAMS)]
         (folder / "many.toml").write_text("".join(tables))
         words = ("live", "--config", folder / "many.toml", "--publish", free_endpoint())
         one_core = partial(os.sched_setaffinity, 0, {max(os.sched_getaffinity(0))})
         with Running(*words, preexec_fn=one_core) as many:
-            until(
-                lambda: len({m["source"] for m in many.messages if m["state"] == "on"}) == STREAMS
-            )
+            until(lambda: len({m["source"] for m in many.messages if m["time"] > 2}) == STREAMS)
             settled = len(many.messages)
-            shares, size_mb = core_shares(many.process.pid), resident_mb(many.process.pid)
+            shares, size_mb = core_shares(many.process.pid, 7), resident_mb(many.process.pid)
             assert "source_lost" not in {each["state"] for each in many.messages[settled:]}
             newest = {m["source"]: m["utc"] for m in many.messages if m["type"] == "status"}
             age_s = time.time() - datetime.fromisoformat(min(newest.values())).timestamp()
     assert age_s < 1.5, f"a stream's last status is {age_s:.1f} s old, so it fell behind"
-    figure = f"{spread(100 * shares, '%', 0)} of it, {size_mb:.0f} MB"
-    yield f"`live` on {STREAMS} HTTP streams, 16 kHz mono, held to one core", figure, ""
+    figure = f"{spread(shares, '%', 0)} of it, {size_mb:.0f} MB"
+    yield f"`live` on {STREAMS} busy HTTP streams, 16 kHz mono, held to one core", figure, ""

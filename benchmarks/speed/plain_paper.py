@@ -1,14 +1,6 @@
-"""The first paper written the plain way.
-
-As a program, this is YAMNet's `replay`:  python -m benchmarks.speed.peers YAMNET.tflite FILE
-"""
-
-import sys
-from pathlib import Path
+"""The first paper written the plain way."""
 
 import numpy as np
-
-from offline.yamnet import HOP, WINDOW, Yamnet
 
 
 class PlainPaper:
@@ -48,11 +40,3 @@ class PlainPaper:
         with self._torch.no_grad():
             output, self._state = self._lstm(self._torch.from_numpy(vector)[None], self._state)
             return self._head(output).sigmoid()
-
-
-if __name__ == "__main__":
-    import soundfile
-
-    yamnet = Yamnet(Path(sys.argv[1]).read_bytes())
-    for block in soundfile.blocks(sys.argv[2], WINDOW, WINDOW - HOP, dtype="float32", fill_value=0):
-        yamnet(block).argmax()

@@ -1,0 +1,133 @@
+"""Every other way in, as a whole process, on a small input and a large one."""
+
+import os
+import time
+
+import numpy as np
+
+from benchmarks.history import fill
+from benchmarks.speed import scenes
+from benchmarks.speed.files import REPLAY, cost, repeated
+from streamsed.cli.main import COMMANDS
+from streamsed.history.review.app import create_app
+from streamsed.history.review.training import Training
+from streamsed.history.store import History
+from tests.processes import COMMAND
+from tests.signals import RATE, encode, write
+
+SCENE_S = 60
+LENGTHS = {"10 s": 10, "10 min": 600}
+
+
+def row(title, sizes, words_for):
+    """`words_for` makes the input of each size, and gives the command."""
+    costs = {name: cost(*words_for(size)) for name, size in sizes.items()}
+    return title, *(f"{name}: {s:.2f} s, {mb:.0f} MB" for name, (s, mb, _) in costs.items())
+
+
+def clips(folder, scene, count, *, seconds=1, labels=("",)):
+    """Stretches of the scene, which go to the folders of the labels in turn."""
+    for number, start in enumerate(np.linspace(0, len(scene) - seconds * RATE, count, dtype=int)):
+        path = folder / labels[number % len(labels)] / f"{number}.wav"
+        write(path, scene[start : start + seconds * RATE])
+    return folder
+
+
+def archive(given):
+    scene = scenes.busy(given.data, SCENE_S)
+
+    def words(count):
+        folder = clips(given.folder / str(count), scene, count)
+        return *REPLAY, folder, "--out", given.folder / f"tables-{count}"
+
+    yield row("`replay --out`, files of 1 s", {"10": 10, "10,000": 10_000}, words)
+
+
+def formats(given):
+    scene = scenes.on_microphones(scenes.busy(given.data, SCENE_S), 48_000)
+    for title, suffix, codec in (("MP3", "mp3", "mp3"), ("video with AAC", "mp4", "aac")):
+
+        def words(seconds, suffix=suffix, codec=codec):
+            path = given.folder / f"sound.{suffix}"
+            encode(
+                path, np.resize(scene, (seconds * 48_000, 2)), 48_000, codec, video=codec == "aac"
+            )
+            return *REPLAY, path
+
+        yield row(f"`replay`, {title}, 48 kHz stereo", {"10 s": 10, "5 min": 300}, words)
+
+
+def channels(given):
+    wave = scenes.busy(given.data, SCENE_S)
+    for title, rate, count, options in (
+        ("eight channels at 48 kHz", 48_000, 8, ()),
+        ("`--array respeaker-4`", RATE, 4, ("--array", "respeaker-4")),
+        ("`--array uma-8`, 48 kHz", 48_000, 8, ("--array", "uma-8")),
+    ):
+        scene, path = scenes.on_microphones(wave, rate, count), given.folder / "sound.wav"
+        yield row(
+            f"`replay`, {title}",
+            LENGTHS,
+            lambda seconds: (*REPLAY, repeated(path, scene, seconds, rate), *options),  # noqa: B023
+        )
+
+
+def outputs(given):
+    scene, folder = scenes.busy(given.data, SCENE_S)[:, None], given.folder
+    for title, options in {
+        "`replay`, 16 kHz mono": lambda seconds: (),
+        "with `--plot`": lambda seconds: ("--plot", folder / "plot.png"),
+        "with `--history`": lambda seconds: ("--history", folder / f"history-{seconds}"),
+        "with `--format scores`": lambda seconds: ("--out", folder / "out", "--format", "scores"),
+    }.items():
+        yield row(
+            title,
+            {"10 s": 10, "30 min": 1800},
+            lambda s: (*REPLAY, repeated(folder / "sound.wav", scene, s), *options(s)),  # noqa: B023
+        )
+
+
+def history(given):
+    sizes, requests = {"1,000 events": 1000, "100,000": 100_000}, []
+    for name, events in sizes.items():
+        with History(folder := given.folder / str(events), create=True) as kept:
+            fill(kept, events, days=10)
+        client, began = create_app(folder, "token", Training()).test_client(), time.process_time()
+        for path in ("events", "timeline", "choices"):
+            assert client.get(f"/api/{path}?since=0&until=86400&token=token").status_code == 200
+        requests.append(f"{name}: {time.process_time() - began:.2f} s")
+    yield row("`history`", sizes, lambda events: (*COMMAND, "history", given.folder / str(events)))
+    yield "The review page's requests for one day of ten", *requests
+
+
+def teaching(given):
+    scene, folder = scenes.busy(given.data, 5 * SCENE_S), given.folder
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+
+    def words(command, count, labels, *options):
+        data = clips(folder / f"{command}-{count}", scene, count, seconds=3, labels=labels)
+        return *COMMAND, command, data, *options
+
+    sizes, labels = {"10": 10, "1,000": 1000}, ("dog", "speech", "background")
+    yield row("`evaluate`, clips of 3 s", sizes, lambda count: words("evaluate", count, labels))
+    sizes, labels = {"10": 10, "100": 100}, ("one", "other", "background")
+    out = ("--out", folder / "own.onnx")
+    yield row("`train`, clips of 3 s", sizes, lambda count: words("train", count, labels, *out))
+
+
+def bits(given):
+    scene, folder = scenes.busy(given.data, SCENE_S), given.folder
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    data, model = clips(folder / "data", scene, 10, seconds=3, labels="ab"), folder / "bits.onnx"
+    cost(*COMMAND, "bits", "train", data, "--config", "music-speech", "--epochs", 1, "--out", model)
+    words, path = (*COMMAND, "bits", "classify", "--model", model), folder / "sound.wav"
+    yield row("`bits classify`", LENGTHS, lambda s: (*words, repeated(path, scene[:, None], s)))
+
+
+def commands(given):
+    costs = {name: cost(*COMMAND, name, "--help")[0] for name in COMMANDS}
+    listed = ", ".join(f"`{name}` {costs[name]:.2f}" for name in sorted(costs, key=costs.get))
+    yield "Start-up, as `--help`, in seconds", listed, ""
+
+
+PARTS = (outputs, archive, formats, channels, history, teaching, bits, commands)
