@@ -54,7 +54,7 @@ def train_classifier(
             for batch in np.array_split(rng.permutation(rows), -(-len(rows) // recipe.batch_size)):
                 pcm = _cropped(levelled(clips.pcm[batch], inputs), recipe.crop_length, rng)
                 if (recipe.gain_db or recipe.quieter_db) and not inputs.peak:
-                    pcm = _with_random_gain(pcm, recipe, rng)
+                    pcm = with_random_gain(pcm, recipe, rng)
                 yield _losses(network, pcm, clips.targets[batch], inputs).mean()
 
     # An epoch draws as much audio as there is. MFCCs too short to crop get as many steps.
@@ -107,7 +107,7 @@ def _cropped(pcm: Pcm, length: int, rng: np.random.Generator) -> Pcm:
     return np.stack([row[start : start + length] for row, start in zip(pcm, starts, strict=True)])
 
 
-def _with_random_gain(pcm: Pcm, recipe: Recipe, rng: np.random.Generator) -> Pcm:
+def with_random_gain(pcm: Pcm, recipe: Recipe, rng: np.random.Generator) -> Pcm:
     """In either polarity. Without it, a small set's classes are told apart by their level."""
     shape, least_db = (len(pcm), 1), -recipe.gain_db - recipe.quieter_db
     gains = rng.choice([-1, 1], shape) * 10 ** (rng.uniform(least_db, recipe.gain_db, shape) / 20)
