@@ -12,7 +12,7 @@ from streamsed.detection.alarms.tones import Outline, Tone
 from streamsed.detection.alarms.window import PAUSE, PIEZO_BAND, TICK, TICKS, Heard, Window
 
 ANIMALS = ("crickets", "bird", "insect", "frog")
-SURE = 0.5
+SURE = 0.35  # the network is trained to be wary, so this is high for it
 # For how long it must be sure of a sound of no known pattern. A beep may be an appliance's.
 ODD, ODD_IF_A_BEEP = 170, 330
 

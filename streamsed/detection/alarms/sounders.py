@@ -16,7 +16,7 @@ from streamsed.detection.alarms.cadences import (
     persistent,
     three_pulses,
 )
-from streamsed.detection.alarms.opinion import SURE, Opinion, View
+from streamsed.detection.alarms.opinion import Opinion, View
 from streamsed.detection.alarms.tones import Outline, Timbre, Tone
 from streamsed.detection.alarms.window import (
     BIN_HZ,
@@ -52,15 +52,18 @@ def find_piezo(window: Window, opinion: Opinion) -> Sounder | None:
     levels = tone.levels(window)
     if pulses := three_pulses(levels):
         view = opinion.during(pulses)
-        if view.is_sure or _are_alike(pulses):
+        is_backed = view.is_sure or _are_textbook(pulses, view)
+        if is_backed or _are_alike(pulses):
             timbre = Timbre(window, tone, pulses.frames)
-            if _leads(timbre, view, clean_db=-25):
+            if _leads(timbre, is_backed, clean_db=-25):
                 return _sounder(window, tone, pulses, peak, timbre.is_clean)
     if pulses := persistent(levels):
         view = opinion.during(pulses)
         if view.is_sure or _keeps_time(pulses, view, peak):
             timbre = Timbre(window, tone, pulses.frames)
-            if _leads(timbre, view, clean_db=-15) and not _may_be_an_insect(pulses, timbre, view):
+            if _leads(timbre, view.is_sure, clean_db=-15) and not _may_be_an_insect(
+                pulses, timbre, view
+            ):
                 return _sounder(window, tone, pulses, peak, timbre.is_clean)
     return None
 
@@ -100,18 +103,24 @@ def _are_alike(pulses: Pulses) -> bool:
     return min(pulses.periods) > 42 and min(pulses.rises_db) > 9 and pulses.unlikeness_db < 0.7
 
 
+def _are_textbook(pulses: Pulses, view: View) -> bool:
+    """A real horn's pulses differ, but at the exact pace a hint from the network is enough."""
+    is_exact = all(46 <= period <= 54 for period in pulses.periods) and min(pulses.rises_db) > 18
+    return is_exact and view.smoke > max(0.2, view.animal)
+
+
 def _keeps_time(pulses: Pulses, view: View, peak: Peak) -> bool:
     """A kettle swells, and wind chimes keep no time. Other buzzers are the network's to tell."""
-    if view.smoke < 0.15 and (view.clock > SURE or peak.pitch > _USUAL_UP_TO):
+    if view.smoke < 0.15 and (view.clock > 0.5 or peak.pitch > _USUAL_UP_TO):
         return False
     most_db = 1.5 if view.smoke > 0.05 else 1
     return pulses.rises_db[0] > 9 and pulses.irregularity_db < most_db
 
 
-def _leads(timbre: Timbre, view: View, *, clean_db: float) -> bool:
+def _leads(timbre: Timbre, is_backed: bool, *, clean_db: float) -> bool:
     """A faint line must be clean, and none may be the harmonic of another sound."""
-    least_db = -25 if view.is_sure else clean_db if timbre.is_clean else -6
-    is_plain = view.is_sure and timbre.share > 0.5
+    least_db = -25 if is_backed else clean_db if timbre.is_clean else -6
+    is_plain = is_backed and timbre.share > 0.5
     return is_plain or (timbre.share > ratio(least_db) and not timbre.is_overtone)
 
 
