@@ -1,9 +1,10 @@
 """Teaches one real sound at a time, and measures what that gains and what it costs.
 
-python benchmarks/improving.py DATA [--part false-alerts|missed|beeps] [--cases N] [--skip N]
+python benchmarks/improving.py DATA [--part false-alerts|missed|beeps] [--cases N] [--final]
 
 A sound is taught from five hearings in simulated rooms and noise, and tested on ten more. DATA
-holds the recordings of configs/everyday/sources.toml; no test split is read.
+holds the recordings of configs/everyday/sources.toml. The method was chosen on the validation
+clips; --final takes the sounds and the real alerts from the test split instead.
 """
 
 import random
@@ -122,14 +123,16 @@ def main(
     data: Path,
     part: Literal["false-alerts", "missed", "beeps"] = "false-alerts",
     cases: int = 10,
-    skip: int = 0,
+    final: bool = False,
     model: Path | None = None,
 ) -> None:
-    clips = list(read_clip_list(CLIPS, data, ["valid", "held-out"]).recordings)
+    clips = list(
+        read_clip_list(CLIPS, data, ["test"] if final else ["valid", "held-out"]).recordings
+    )
     random.Random(0).shuffle(clips)
     lines = {"false-alerts": false_alerts, "missed": missed, "beeps": beeps}[part]
     header = next(found := lines(Model.load(model), clips, data))
-    rows = [row() for row in islice(found, skip, skip + cases)]
+    rows = [row() for row in islice(found, cases)]
     totals = ["all", "", *np.sum([row[2:-1] for row in rows], axis=0), ""]
     print(markdown_table(header, [list(map(str, row)) for row in (*rows, totals)]))
 
