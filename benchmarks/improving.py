@@ -53,7 +53,7 @@ def hearings(audio, count, seed):
 
 def fires(model, label, audios):
     system = DeployedModel(model, DetectionOptions(labels=[label]))
-    return np.array([bool(system.run(audio, []).detections) for audio in audios])
+    return np.array([bool(system.run(audio, []).detections) for audio in audios], bool)
 
 
 def taught(base, folder, audios):

@@ -20,7 +20,7 @@ from streamsed.audio.samples import Floats, Samples
 from streamsed.detection.corrections.space import SPACES
 from streamsed.model import Model
 
-SCENES, TONES = 3000, 60
+SCENES, TONES = 2900, 60
 # Speech and the unlabelled sounds vary the most, and speech is heard all day. Alerts
 # are favoured too, as they are what a veto must spare.
 FAVOURED = {"speech": 4, "": 2}

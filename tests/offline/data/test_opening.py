@@ -340,3 +340,11 @@ def test_a_recording_with_only_point_labels_is_no_negative(make):
 def test_dates_in_names_are_not_taken_for_one_source(make):
     found = opened(make("owl/2024-5-1-1200.wav", "owl/2024-5-2-1200.wav"))
     assert len({recording.group for recording in found.values()}) == 2
+
+
+def test_a_wav_that_holds_more_than_its_header_says_has_its_true_length(make):
+    folder = make("a.wav", texts={"a.txt": "4\t5\tdog"})
+    content = bytearray((folder / "a.wav").read_bytes())
+    content[4:8], content[40:44] = (16_036).to_bytes(4, "little"), (16_000).to_bytes(4, "little")
+    (folder / "a.wav").write_bytes(content)
+    assert opened(folder)["a.wav"].duration_s == 6

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,14 @@ def test_a_file_its_array_and_its_scores_give_the_same_events(listed, toy):
     (again,) = tracked(output.scores, output.times_s, system.classes)
     np.testing.assert_allclose(again[:3], event[:3])
     assert tracked(0 * output.scores, output.times_s, system.classes) == []
+
+
+def test_a_false_alert_that_depends_on_where_the_steps_fall_is_not_missed(listed, toy):
+    (recording,), system = listed("held-out").recordings, DeployedModel(toy)
+    false_alert = replace(recording, denied=recording.annotations, annotations=())
+    plain, tried_again = [], []
+    for at in np.arange(1, 1.04, 0.01):
+        write(recording.path, burst(at=at, length=0.1)[:, 0])
+        plain.append(len(system.run(recording).detections))
+        tried_again.append(len(system.run(false_alert).detections))
+    assert (set(plain), set(tried_again)) == ({0, 1}, {1})
