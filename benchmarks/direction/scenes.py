@@ -33,7 +33,7 @@ class Source(NamedTuple):
 class Scene:
     audio: np.ndarray  # (samples, channels)
     sources: list[Source]
-    rt60_s: float
+    rt60_s: float = 0
 
 
 def load_clips(data, cache, part):
@@ -93,6 +93,9 @@ class Stage:
         seats = rng.permutation(rng.integers(2, 5) + np.arange(2))
         later = (second, seats[1], rng.uniform(0, 2), rng.uniform(-10, 10))
         return self._mix(5, (first, seats[0], 0, 0), later)
+
+    def talker(self):
+        return self._talkers([0])
 
     def two_talkers(self):
         return self._talkers(self._rng.integers(2) + np.arange(2))
