@@ -161,14 +161,15 @@ class Bearing:
         if self._grid is not self._finder.grid:
             self._grid, self._claims = self._finder.grid, {}
         since_s, self._seen_s = max(since_s, self._seen_s), until_s
+        if self._grid is None:
+            return
         for look in self._finder.looks_between(since_s, until_s):
             for claim in self._claims.values():
                 claim.fade()
-            strongest = max((each.strength for each in look.sightings), default=0)
             for sighting in look.sightings:
                 if (id := sighting.track.id) not in self._claims:
                     self._claims[id] = Claim(sighting.track, sighting.point)
-                self._claims[id].add(sighting, strongest, look.start_s, look.stop_s)
+                self._claims[id].add(sighting, look, far=0.8 * self._grid.same)
 
     def _retry(self) -> None:
         """A new source is tried at once. Old ones are tried ever more rarely, and a lone one that

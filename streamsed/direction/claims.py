@@ -6,6 +6,7 @@ The weights are those of a logistic regression on the benchmark's design scenes.
 import math
 from dataclasses import dataclass
 
+from streamsed.direction.finder import Look
 from streamsed.direction.grid import Point
 from streamsed.direction.separation import Verdict
 from streamsed.direction.tracks import Sighting, Track
@@ -20,7 +21,7 @@ TRIAL_MEMORY, RECENT_MEMORY, FRESH_MEMORY = 0.7, 0.9, 0.6  # at each trial, and 
 # itself is this high and this near to the best.
 MIN_SHARE, MIN_LOGIT, MAX_DEFICIT = 0.07, -0.3, 1.0
 PAUSE_S = 1.0
-MOVED, UNSETTLED = 0.25, 40  # so many radians from its mean place, that keeps only this weight
+UNSETTLED = 40  # the weight that its mean place keeps when a source moves
 
 
 @dataclass(eq=False)
@@ -46,15 +47,17 @@ class Claim:
     def deficit(self) -> float:
         return max(0, -self.margin)
 
-    def add(self, sighting: Sighting, strongest: float, start_s: float, stop_s: float) -> None:
+    def add(self, sighting: Sighting, look: Look, *, far: float) -> None:
+        """Its source has moved if it is `far` from its mean place."""
+        start_s, stop_s = look.start_s, look.stop_s
         if start_s - self.heard_s > PAUSE_S:
             self.began_s = start_s
         self.track, self.heard_s = sighting.track, stop_s
         self.strength += sighting.strength
         self.recent += sighting.strength
         self.fresh += sighting.strength
-        self.leading += sighting.strength**2 / strongest
-        if math.dist(self.point, self.track.point(stop_s)) > MOVED:
+        self.leading += sighting.strength**2 / max(each.strength for each in look.sightings)
+        if math.dist(self.point, self.track.point(stop_s)) > far:
             self.settled = min(self.settled, UNSETTLED)
         weight = sighting.strength**1.5
         self.settled += weight

@@ -4,6 +4,7 @@ Where a frequency has just become louder, it holds one source, heard before its 
 takes the frequencies that rose most, and each of these cells gives its own verdict.
 """
 
+import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -15,15 +16,15 @@ from streamsed.direction.grid import Grid
 
 LEAD_FRAMES = 2  # a frame's rise is measured against this many before it
 RISE = 3.0  # a frame with this many times their power has a rise of one half
-CELLS = 40
+CELLS, CELLS_OF_LINE = 40, 80  # a line has few points, and each of its cells says less
 LOUDNESS, PITCH, NOVELTY = 0.05, 0.2, 1.0  # how much each counts in the choice of cells
 COMB = 1.4
 USUAL_MEMORY = 0.8  # of a bin's usual power, at each look
-SHARPNESS = 16
+SHARPNESS, SHARPNESS_OF_PAIR = 16, 7
 TRUST, TRUST_FLOOR = 2.0, 0.05
 LEAK = 0.013
 CHANCE_TRIALS, LEAST_CHANCE = 256, 0.01
-_POOR_FIT = np.float32(np.exp(0.6 * SHARPNESS))  # a cell that fits no point better says little
+POOR_FIT = 0.6  # a cell that fits no point better than this says little
 _TINY = np.float32(1e-12)
 _TURNS = np.array([[1], [1j]], np.complex64)
 
@@ -42,6 +43,7 @@ class Examiner:
         self._grid, self._chance, self._leaks = grid, _chance(grid), _leaks(len(grid.hz))
         # Neighbours say much the same, so favouring every other bin lets more of the spectrum in.
         self._favour = (grid.hz**PITCH * np.resize([1, COMB], len(grid.hz))).astype(np.float32)
+        self._count = CELLS if grid.dimensions > 1 else CELLS_OF_LINE
         self._usual = np.zeros(len(grid.hz), np.float32)
 
     def examine(self, spectra: Spectra) -> Cells:
@@ -52,20 +54,23 @@ class Examiner:
         merit = rise * own * self._favour * energy**LOUDNESS
         merit *= (mean / (mean + self._usual)) ** NOVELTY
         self._usual += (mean - self._usual) * np.float32(1 - USUAL_MEMORY)
-        bins = merit.argsort()[-CELLS:]
+        bins = merit.argsort()[-self._count :]
 
         frames = _weighted(spectra, weights, energy, bins)
-        odds, purity = _likelihoods(frames, bins, self._grid)
+        odds, best, purity = _likelihoods(frames, bins, self._grid)
         trust = TRUST * (rise[bins] ** 4 + TRUST_FLOOR) * np.square(purity * own[bins])
-        odds *= (trust / (odds.max(axis=1) + _POOR_FIT) / self._chance[bins])[:, None]
+        odds *= (trust / (best * self._chance[bins]))[:, None]
         return Cells(odds, trust, self._grid.hz[bins], frames)
 
 
 def _rises(spectra: Spectra) -> tuple[Floats, Floats, Floats, Floats]:
     """Each frame's power and weight in each bin, and each bin's weighted power and mean rise."""
-    parts = spectra.view(np.float32)
-    squares = np.einsum("ctf,ctf->tf", parts, parts)
-    power = squares[:, ::2] + squares[:, 1::2]
+    if len(spectra) == 2:  # one may lie in a body's shadow, and a rise must reach both
+        power = np.abs(spectra[0] * spectra[1])
+    else:
+        parts = spectra.view(np.float32)
+        squares = np.einsum("ctf,ctf->tf", parts, parts)
+        power = squares[:, ::2] + squares[:, 1::2]
     rises = power[LEAD_FRAMES:] / (_lead_in(len(power)) @ power + np.float32(1e-24))
     weights = rises * rises
     weighted = weights * weights * power[LEAD_FRAMES:]
@@ -78,20 +83,24 @@ def _weighted(spectra: Spectra, weights: Floats, energy: Floats, bins: NDArray[n
     return np.multiply(spectra.transpose(2, 0, 1)[bins, :, LEAD_FRAMES:], gains[:, None], order="C")
 
 
-def _likelihoods(frames: Spectra, bins: NDArray[np.intp], grid: Grid) -> tuple[Floats, Floats]:
-    """Of each point for each cell, under Watson's distribution, and each cell's purity."""
+def _likelihoods(
+    frames: Spectra, bins: NDArray[np.intp], grid: Grid
+) -> tuple[Floats, Floats, Floats]:
+    """Of each point for each cell, under Watson's distribution; each cell's best, and its purity."""
     if not grid.microphones.is_ambisonic:  # microphones differ in gain, and only phases count
         parts = frames.view(np.float32)
         parts /= np.sqrt(np.vecdot(parts, parts) + _TINY)[..., None]
     wave, purity = _main_wave(grid.whitening[bins] @ frames)
-    products = (wave[:, None] * _TURNS).view(np.float32) @ grid.steering[bins]
+    sharpness = SHARPNESS if wave.shape[1] > 2 else SHARPNESS_OF_PAIR
+    products = (wave[:, None] * (_TURNS * sharpness**0.5)).view(np.float32) @ grid.steering[bins]
     products *= products
     fits = products[:, 0] + products[:, 1]
-    return np.exp(fits, out=fits), purity
+    np.exp(fits, out=fits)
+    return fits, fits.max(axis=1) + math.exp(POOR_FIT * sharpness), purity
 
 
 def _main_wave(frames: Spectra) -> tuple[Spectra, Floats]:
-    """Each cell's main eigenvector, of squared length `SHARPNESS`, and its share from 0 to 1."""
+    """Each cell's main eigenvector, of length 1, and its share from 0 to 1."""
     count, channels, _ = frames.shape
     covariance = frames @ frames.conj().mT
     parts = covariance.view(np.float32)
@@ -101,7 +110,7 @@ def _main_wave(frames: Spectra) -> tuple[Spectra, Floats]:
     wave = covariance[np.arange(count), :, squares.argmax(axis=1), None]
     wave = (covariance @ (covariance @ wave))[..., 0]
     parts = wave.view(np.float32)
-    parts *= np.sqrt(SHARPNESS / (np.vecdot(parts, parts) + _TINY))[:, None]
+    parts /= np.sqrt(np.vecdot(parts, parts) + _TINY)[:, None]
     return wave, np.maximum(purity, 0)
 
 
@@ -116,9 +125,9 @@ def _chance(grid: Grid) -> Floats:
         spectra = np.tensordot(grid.diffuse[each], noise, 1)
         _, weights, energy, rise = _rises(spectra)
         frames = _weighted(spectra, weights, energy, rise.argsort()[-CHANCE_TRIALS:])
-        odds, purity = _likelihoods(frames, np.full(CHANCE_TRIALS, each), grid)
-        shares = purity * purity / (odds.max(axis=1) + _POOR_FIT)
-        chances.append((shares @ odds).max() / (purity @ purity))
+        odds, best, purity = _likelihoods(frames, np.full(CHANCE_TRIALS, each), grid)
+        shares = purity * purity
+        chances.append((shares / best @ odds).max() / shares.sum())
     return np.asarray(np.interp(grid.hz, grid.hz[some], chances).clip(LEAST_CHANCE), np.float32)
 
 

@@ -15,7 +15,7 @@ LOWEST_HZ = 150
 # Between two neighbours the highest frequency's phases differ by about this many radians.
 PHASE_STEP, WIDEST_STEP, MAX_POINTS = 0.38, 0.14, 3000
 # Two points are one source if they are this near, or if their azimuths are.
-SAME_DISTANCE, SAME_AZIMUTH_DEG = 0.3, 22
+SAME_DISTANCE, SAME_IF_UNMEASURED, SAME_AZIMUTH_DEG = 0.3, 0.07, 22
 # How far from its last place a source is sought. A wide array has aliases nearer than that.
 REACH, REACH_M, LEAST_REACH = 0.3, 0.05, 0.12
 # Microphones differ, and hiss. That bounds how far a room's diffuse sound can be cancelled.
@@ -43,6 +43,9 @@ class Grid:
             top_hz = min(top_hz, max(1.5 * step_hz / self.step, 4 * LOWEST_HZ))
         self.points = _lattice(self.dimensions, self.step)
         self._reach = min(REACH, max(LEAST_REACH, REACH_M / (microphones.width_m or REACH_M)))
+        self.same = SAME_DISTANCE
+        if not microphones.measured:  # it may be so narrow that its two ends lie this near
+            self.same = self._reach = SAME_IF_UNMEASURED
         self._halves = np.square(self.points).sum(axis=1) / 2
         self.bins = slice(math.ceil(LOWEST_HZ / bin_hz), int(top_hz / bin_hz))
         self.hz = bin_hz * np.arange(self.bins.start, self.bins.stop)
@@ -74,7 +77,7 @@ class Grid:
     def apart(self, index: int) -> NDArray[np.bool_]:
         """Which points are another source's. Echoes from floor and ceiling share an azimuth."""
         if (apart := self._aparts.get(index)) is None:
-            apart = self._distances(index) > SAME_DISTANCE
+            apart = self._distances(index) > self.same
             if self.dimensions > 1:
                 x, y, _ = self._vectors.T
                 turns = np.angle((x + 1j * y) * (x[index] - 1j * y[index]), deg=True)

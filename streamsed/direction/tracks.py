@@ -14,15 +14,16 @@ from streamsed.audio.samples import Floats
 from streamsed.direction.evidence import Cells
 from streamsed.direction.grid import Grid, Point
 
-BIRTH, BIRTH_FOR_PAIR = 5.0, 3.0  # the evidence that makes a source
-HEARD = 2.0  # the evidence, in one look, that a source sounded
+BIRTH = 5.0  # the evidence that makes a source
+PAIR_GAIN, PAIR_CREDIT = 1.7, 4.0  # a pair never has much evidence, and is asked for less
+HEARD = 1.5  # the evidence, in one look, that a source sounded
 MAX_RIVAL = 0.85
 UNEXPLAINED_S = 1.5  # how long evidence that is too weak for a source is remembered
 ASLEEP_S, FORGOTTEN_S, MAX_TRACKS = 2.0, 60.0, 8
 # Of the Kalman filter, in radians and seconds.
 LOOK_VARIANCE, ACCELERATION, FIRST_SPEED, COASTING_S = 0.05, 0.05, 0.2, 3.0
 OVERRULES = 4
-DOUBT = 0.3  # the share of a squared miss that is put down to the look
+DOUBT = 4.0  # how much a look's variance grows with its squared miss
 
 
 class Track:
@@ -57,7 +58,7 @@ class Track:
         expected = self.point(time_s)
         miss = point - expected
         # A far miss is more likely to be an echo, or a blend with a neighbour, than a leap.
-        total = place + LOOK_VARIANCE / strength + DOUBT * float(miss @ miss)
+        total = place + (LOOK_VARIANCE + DOUBT * float(miss @ miss)) / strength
         self._point = expected + miss * (place / total)
         self._velocity = self._velocity * math.exp(-gap / COASTING_S)
         self._velocity += miss * (both / total)
@@ -80,13 +81,15 @@ class Sighting(NamedTuple):
 class Tracks:
     def __init__(self, grid: Grid, ids: Iterator[int]) -> None:
         self._grid, self._ids = grid, ids
-        self._birth = BIRTH if grid.microphones.count > 2 else BIRTH_FOR_PAIR
+        self._gain = 1 if grid.microphones.count > 2 else PAIR_GAIN
         self._tracks: list[Track] = []
         self._unexplained = np.zeros(len(grid.points), np.float32)
         self._time_s = 0.0
 
     def follow(self, cells: Cells, time_s: float) -> list[Sighting]:
-        grid, odds, anywhere = self._grid, cells.odds, cells.trust
+        grid = self._grid
+        # Each cell of a pair fits many points, so its known sources are given more credit.
+        odds = cells.odds if self._gain == 1 else cells.odds * PAIR_CREDIT
         self._unexplained *= np.float32(math.exp((self._time_s - time_s) / UNEXPLAINED_S))
         self._time_s = time_s
         awake: dict[int, Track] = {}
@@ -100,7 +103,7 @@ class Tracks:
         rest = 1 + explained.sum(axis=1)
         sightings = []
         for (index, track), own in zip(awake.items(), explained.T, strict=True):
-            evidence = _evidence(odds, anywhere, np.maximum(rest - own, 1))
+            evidence = self._evidence(cells, np.maximum(rest - own, 1))
             best = grid.best_near(evidence, index)
             if (strength := float(evidence[best])) > HEARD and grid.is_top(evidence, best):
                 sightings.append(Sighting(track, grid.peak(evidence, best), strength))
@@ -108,10 +111,10 @@ class Tracks:
                 rest += np.maximum(odds[:, best] - own, 0)
 
         taken = list(awake)
-        total = np.maximum(self._unexplained + _evidence(odds, anywhere, rest), 0)
+        total = np.maximum(self._unexplained + self._evidence(cells, rest), 0)
         while (new := self._newcomer(total, taken)) is not None:
             rest = rest + odds[:, new]
-            left = _evidence(odds, anywhere, rest)
+            left = self._evidence(cells, rest)
             if self._has_alias(total, new, left):
                 break
             point, strength = grid.peak(total, new), float(total[new])
@@ -123,7 +126,7 @@ class Tracks:
 
     def _newcomer(self, evidence: Floats, taken: list[int]) -> int | None:
         """The highest peak that is high enough, and is no known source's."""
-        high = np.flatnonzero(evidence > self._birth)
+        high = np.flatnonzero(evidence > BIRTH)
         for index in taken if len(high) else ():
             high = high[self._grid.apart(index)[high]]
         ranked = high[np.argsort(-evidence[high])].tolist()
@@ -132,7 +135,7 @@ class Tracks:
     def _has_alias(self, evidence: Floats, best: int, left: Floats) -> bool:
         """Whether another peak is as good, and rests on the same cells, as those of a tone do."""
         is_close = np.abs(evidence / evidence[best] - 1) < 1 - MAX_RIVAL
-        rivals = np.flatnonzero(is_close & (left < self._birth / 2))
+        rivals = np.flatnonzero(is_close & (left < BIRTH / 2))
         return any(each != best and self._grid.is_top(evidence, each) for each in rivals.tolist())
 
     def _start(self, point: Point, index: int, strength: float) -> Track:
@@ -147,10 +150,10 @@ class Tracks:
         self._tracks = [*others, track]
         return track
 
-
-def _evidence(odds: Floats, anywhere: Floats, rest: Floats) -> Floats:
-    """For a source at each point, where `rest` is how well the cells are explained without it."""
-    terms = odds + rest[:, None]
-    np.log(terms, out=terms)
-    evidence: Floats = np.ones(len(odds), np.float32) @ terms - np.log(rest + anywhere).sum()
-    return evidence
+    def _evidence(self, cells: Cells, rest: Floats) -> Floats:
+        """For a source at each point, if `rest` is how well the cells are explained without it."""
+        terms = cells.odds + rest[:, None]
+        np.log(terms, out=terms)
+        gains = np.full(len(rest), self._gain, np.float32)
+        evidence: Floats = gains @ terms - gains @ np.log(rest + cells.trust)
+        return evidence
