@@ -98,7 +98,8 @@ def _kept(trials):
     """For the television's own sound and for the alert: whether a zone let each one through."""
     kept = [], []
     for trial in trials:
-        zone = f"{(trial.truths[0] - ZONE_DEG / 2) % 360:.1f}..{(trial.truths[0] + ZONE_DEG / 2) % 360:.1f}"
+        first_deg = (trial.truths[0] - ZONE_DEG / 2) % 360 - 360
+        zone = f"{first_deg:.1f}..{first_deg + ZONE_DEG:.1f}"
         heard, announced = trial.events_in_mono(), trial.events(ignore=zone)
         for flags, source in zip(kept, trial.sources, strict=True):
             if events_of(source, heard):

@@ -1,6 +1,6 @@
 """How likely each source is to be the one that an event's label was heard from.
 
-The weights are those of a logistic regression on the benchmark's design scenes.
+The weights come from a logistic regression on the benchmark's design scenes.
 """
 
 import math
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from streamsed.direction.finder import Look
 from streamsed.direction.grid import Point
 from streamsed.direction.separation import Verdict
-from streamsed.direction.tracks import Sighting, Track
+from streamsed.direction.tracks import BIRTH, Sighting, Track
 
-STRENGTH_WEIGHT, NEWNESS_WEIGHT, MARGIN_WEIGHT, MAX_MARGIN = 1.15, 1.1, 1.05, 2.0
+STRENGTH_WEIGHT, NEWNESS_WEIGHT, MARGIN_WEIGHT = 1.15, 1.1, 1.05
+MAX_NEWNESS = MAX_MARGIN = 2.0
 # The odds of a source that was not found. Beyond an ample strength, more does not count against it.
 UNPLACED_ODDS, AMPLE = 27.0, 120.0
 # A source that is neither new nor has the label more than the rest may merely be the loudest.
 SIGN, NO_SIGN, MIN_MARGIN = 0.25, 3.0, -1.5
+TONE_STRENGTH, MIN_TONE_MARGIN = 40.0, 0.0
 TRIAL_MEMORY, RECENT_MEMORY, FRESH_MEMORY = 0.7, 0.9, 0.6  # at each trial, and at each look
 # A further source has the label too if it is this strong beside the first, and if its logit by
 # itself is this high and this near to the best.
@@ -60,8 +62,15 @@ class Claim:
         if math.dist(self.point, self.track.point(stop_s)) > far:
             self.settled = min(self.settled, UNSETTLED)
         weight = sighting.strength**1.5
+        if weight > 2 * self.settled:  # what came before may have been a phantom near it
+            self.settled = 0
         self.settled += weight
         self.point = self.point + (sighting.point - self.point) * (weight / self.settled)
+
+    def compare_with(self, old_strength: float) -> None:
+        """That is what it had before the onset."""
+        new = (self.strength - old_strength + BIRTH) / (old_strength + BIRTH)
+        self.newness = min(MAX_NEWNESS, math.log(new))
 
     def fade(self) -> None:
         self.recent *= RECENT_MEMORY
@@ -77,9 +86,16 @@ class Claim:
         self.margin += (verdict.margin - self.margin) * share
 
 
-def owners(claims: list[Claim], *, latest: bool) -> list[tuple[Claim, float]]:
+def owners(claims: list[Claim], *, latest: bool, is_tone: bool) -> list[tuple[Claim, float]]:
     """The sources that have the label, strongest first, each with a confidence from 0 to 1."""
     strengths = {each: each.recent if latest else each.strength for each in claims if each.trials}
+    if is_tone:
+        # A tone has little strength, and once it has filled the room a trial may give it to
+        # another sound's echo. So what counts is that a source ever led.
+        strengths = {
+            each: min(TONE_STRENGTH, strength * (each.leading / each.strength) ** 2)
+            for each, strength in strengths.items()
+        }
     if not strengths:
         return []
     trials = max(each.trials for each in strengths)
@@ -108,7 +124,7 @@ def owners(claims: list[Claim], *, latest: bool) -> list[tuple[Claim, float]]:
         )
     ]
     unplaced = UNPLACED_ODDS * max(1, strengths[first] / AMPLE) ** STRENGTH_WEIGHT
-    if first.margin < MIN_MARGIN:
+    if first.margin < (MIN_TONE_MARGIN if is_tone else MIN_MARGIN):
         return []
     if first.newness < SIGN and first.margin < SIGN:
         odds[first] /= NO_SIGN

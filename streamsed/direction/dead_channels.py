@@ -7,8 +7,8 @@ import numpy as np
 
 from streamsed.audio.samples import Floats
 
-DEAD_SHARE, DEAD_STEPS = 1e-3, 3
-QUIETEST = 1e-7  # a step's power at about -92 dBFS, below which nothing is concluded
+DEAD_SHARE, DEAD_STEPS = 1e-3, 12
+QUIETEST = 6e-6  # a step's power at about -75 dBFS, below which nothing is concluded
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,8 @@ class DeadChannels:
 
     def process(self, steps: Floats) -> list[tuple[int, ...]]:
         """(channels, steps, samples) -> the channels that are alive in each step."""
-        changes = steps[:, :, 8::8] - steps[:, :, 3:-5:8]  # a cheap level, and blind to an offset
+        # A cheap level that is blind to an offset. No round frequency is in step with 7 samples.
+        changes = steps[:, :, 7::7] - steps[:, :, 4:-3:7]
         return [self._alive(powers) for powers in np.vecdot(changes, changes).T.tolist()]
 
     def reset(self) -> None:

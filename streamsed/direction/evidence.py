@@ -16,15 +16,16 @@ from streamsed.direction.grid import Grid
 
 LEAD_FRAMES = 2  # a frame's rise is measured against this many before it
 RISE = 3.0  # a frame with this many times their power has a rise of one half
-CELLS, CELLS_OF_LINE = 40, 80  # a line has few points, and each of its cells says less
+CELLS, CELLS_OF_LINE = 44, 80  # a line has few points, and each of its cells says less
 LOUDNESS, PITCH, NOVELTY = 0.05, 0.2, 1.0  # how much each counts in the choice of cells
-COMB = 1.4
+COMB = 1.4  # the favour of every other bin
 USUAL_MEMORY = 0.8  # of a bin's usual power, at each look
-SHARPNESS, SHARPNESS_OF_PAIR = 16, 7
-TRUST, TRUST_FLOOR = 2.0, 0.05
-LEAK = 0.013
+SHARPNESS, SHARPNESS_OF_PAIR = 15, 7
+TRUST, TRUST_FLOOR = 2.0, 0.05  # the floor is for steady sounds, which never rise
+TONE, TONE_VOTES = 2.5, 2.0  # so many times its surroundings' power, and the most it counts
+LEAK = 0.013  # of a bin's power, over the square of the distance
 CHANCE_TRIALS, LEAST_CHANCE = 256, 0.01
-POOR_FIT = 0.6  # a cell that fits no point better than this says little
+POOR_FIT = 0.55  # a cell that fits no point better than this says little
 _TINY = np.float32(1e-12)
 _TURNS = np.array([[1], [1j]], np.complex64)
 
@@ -32,6 +33,7 @@ _TURNS = np.array([[1], [1j]], np.complex64)
 class Cells(NamedTuple):
     odds: Floats  # (cells, points): that it came from there, and not from nowhere in particular
     trust: Floats  # the odds that diffuse sound would give at most, on average
+    votes: Floats  # how many cells it counts as
     hz: NDArray[np.float64]
     frames: Spectra  # (cells, channels, frames), weighted by their rise
 
@@ -41,6 +43,7 @@ class Examiner:
 
     def __init__(self, grid: Grid) -> None:
         self._grid, self._chance, self._leaks = grid, _chance(grid), _leaks(len(grid.hz))
+        self._around = _around(len(grid.hz))
         # Neighbours say much the same, so favouring every other bin lets more of the spectrum in.
         self._favour = (grid.hz**PITCH * np.resize([1, COMB], len(grid.hz))).astype(np.float32)
         self._count = CELLS if grid.dimensions > 1 else CELLS_OF_LINE
@@ -60,7 +63,9 @@ class Examiner:
         odds, best, purity = _likelihoods(frames, bins, self._grid)
         trust = TRUST * (rise[bins] ** 4 + TRUST_FLOOR) * np.square(purity * own[bins])
         odds *= (trust / (best * self._chance[bins]))[:, None]
-        return Cells(odds, trust, self._grid.hz[bins], frames)
+        # A tone fills few cells, but is as real as a sound that fills many.
+        votes = np.clip(mean[bins] / (mean @ self._around)[bins] / TONE, 1, TONE_VOTES)
+        return Cells(odds, trust, votes, self._grid.hz[bins], frames)
 
 
 def _rises(spectra: Spectra) -> tuple[Floats, Floats, Floats, Floats]:
@@ -86,7 +91,7 @@ def _weighted(spectra: Spectra, weights: Floats, energy: Floats, bins: NDArray[n
 def _likelihoods(
     frames: Spectra, bins: NDArray[np.intp], grid: Grid
 ) -> tuple[Floats, Floats, Floats]:
-    """Of each point for each cell, under Watson's distribution; each cell's best, and its purity."""
+    """Of each point for each cell, under Watson's distribution; and each cell's best and purity."""
     if not grid.microphones.is_ambisonic:  # microphones differ in gain, and only phases count
         parts = frames.view(np.float32)
         parts /= np.sqrt(np.vecdot(parts, parts) + _TINY)[..., None]
@@ -136,6 +141,13 @@ def _leaks(bins: int) -> Floats:
     """How far a sound's edges spread its power. A bin that holds only that has another's phase."""
     distance = np.abs(np.subtract.outer(np.arange(bins), np.arange(bins)))
     return np.asarray(LEAK * (distance > 2) / np.maximum(distance, 1) ** 2, np.float32)
+
+
+@cache
+def _around(bins: int) -> Floats:
+    """Gives the mean over each bin's surroundings."""
+    near = np.abs(np.subtract.outer(np.arange(bins), np.arange(bins))) <= 8
+    return np.asarray(near / near.sum(axis=0), np.float32)
 
 
 @cache

@@ -68,6 +68,10 @@ class DirectionFinder:
         self.reset_ids()
         self.reset()
 
+    @property
+    def is_miswired(self) -> bool:
+        return self._wiring.is_miswired
+
     def process(self, audio: Samples) -> Samples:
         """Takes whole steps, and gives what the network is to hear: a pair, or one live channel."""
         channels = np.ascontiguousarray(audio.T)
@@ -152,7 +156,8 @@ class DirectionFinder:
         numbers = [self._numbers[each] for each in self._alive]
         if self.microphones.is_ambisonic or self._wiring.accepts(cells, grid, numbers):
             start_s, stop_s = first * self._hop / self._rate, stop * self._hop / self._rate
-            self._looks.append(Look(start_s, stop_s, self._tracks.follow(cells, stop_s)))
+            sightings = self._tracks.follow(cells, stop_s)
+            self._looks.append(Look(start_s, stop_s, sightings))
 
     def _spectra(self, first: int, stop: int) -> Spectra:
         """(channels, frames, bins). Frame k ends at hop k + 1, so the first whole one is 1."""

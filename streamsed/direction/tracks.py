@@ -14,15 +14,16 @@ from streamsed.audio.samples import Floats
 from streamsed.direction.evidence import Cells
 from streamsed.direction.grid import Grid, Point
 
-BIRTH = 5.0  # the evidence that makes a source
+BIRTH, CLEAR = 5.0, 15.0  # the evidence that makes a source, and that leaves no doubt
+OVERHEAD, OVERHEAD_BIRTH = 0.35, 14.0
 PAIR_GAIN, PAIR_CREDIT = 1.7, 4.0  # a pair never has much evidence, and is asked for less
 HEARD = 1.5  # the evidence, in one look, that a source sounded
-MAX_RIVAL = 0.85
+MAX_RIVAL = 0.85  # a second peak as high as this share of the first may be the true one
 UNEXPLAINED_S = 1.5  # how long evidence that is too weak for a source is remembered
 ASLEEP_S, FORGOTTEN_S, MAX_TRACKS = 2.0, 60.0, 8
 # Of the Kalman filter, in radians and seconds.
 LOOK_VARIANCE, ACCELERATION, FIRST_SPEED, COASTING_S = 0.05, 0.05, 0.2, 3.0
-OVERRULES = 4
+OVERRULES = 4  # a look with so many times the evidence of all before it starts afresh
 DOUBT = 4.0  # how much a look's variance grows with its squared miss
 
 
@@ -47,7 +48,7 @@ class Track:
         return math.hypot(*self._velocity.tolist())
 
     def update(self, point: Point, strength: float, time_s: float) -> None:
-        if strength > OVERRULES * self._strength:  # all before may have been a phantom
+        if strength > OVERRULES * self._strength:
             self._place(point, strength, time_s)
             return
         self._strength += strength
@@ -82,6 +83,9 @@ class Tracks:
     def __init__(self, grid: Grid, ids: Iterator[int]) -> None:
         self._grid, self._ids = grid, ids
         self._gain = 1 if grid.microphones.count > 2 else PAIR_GAIN
+        # A plane hears diffuse sound, and hum in its wires, as if they came from straight above.
+        is_overhead = (np.linalg.norm(grid.points, axis=1) < OVERHEAD) & (grid.dimensions == 2)
+        self._births = np.where(is_overhead, OVERHEAD_BIRTH, BIRTH)
         self._tracks: list[Track] = []
         self._unexplained = np.zeros(len(grid.points), np.float32)
         self._time_s = 0.0
@@ -109,9 +113,14 @@ class Tracks:
                 sightings.append(Sighting(track, grid.peak(evidence, best), strength))
                 track.update(sightings[-1].point, strength, time_s)
                 rest += np.maximum(odds[:, best] - own, 0)
+            else:  # it is silent, and must not hide a newcomer beside it
+                rest = np.maximum(rest - own, 1)
 
-        taken = list(awake)
-        total = np.maximum(self._unexplained + self._evidence(cells, rest), 0)
+        fresh, taken = self._evidence(cells, rest), list(awake)
+        total = np.maximum(self._unexplained + fresh, 0)
+        if fresh.max() > CLEAR:  # beside a silent track but out of its reach, it moves that there
+            total = np.maximum(fresh, 0)
+            taken = [index for index, each in awake.items() if each.heard_s == time_s]
         while (new := self._newcomer(total, taken)) is not None:
             rest = rest + odds[:, new]
             left = self._evidence(cells, rest)
@@ -126,7 +135,7 @@ class Tracks:
 
     def _newcomer(self, evidence: Floats, taken: list[int]) -> int | None:
         """The highest peak that is high enough, and is no known source's."""
-        high = np.flatnonzero(evidence > BIRTH)
+        high = np.flatnonzero(evidence > self._births)
         for index in taken if len(high) else ():
             high = high[self._grid.apart(index)[high]]
         ranked = high[np.argsort(-evidence[high])].tolist()
@@ -154,6 +163,6 @@ class Tracks:
         """For a source at each point, if `rest` is how well the cells are explained without it."""
         terms = cells.odds + rest[:, None]
         np.log(terms, out=terms)
-        gains = np.full(len(rest), self._gain, np.float32)
+        gains = self._gain * cells.votes
         evidence: Floats = gains @ terms - gains @ np.log(rest + cells.trust)
         return evidence

@@ -32,6 +32,10 @@ class WiringCheck:
         self._findings = deque[str](maxlen=LAST_FINDINGS)
         self._due, self._looks, self._is_inverted = LOOKS_IN_A_ROW, 0, False
 
+    @property
+    def is_miswired(self) -> bool:
+        return len(self._findings) - self._findings.count(SOUND) >= ENOUGH_FINDINGS
+
     def accepts(self, cells: Cells, grid: Grid, numbers: Sequence[int]) -> bool:
         """False while one of a pair is inverted, which would give a clear and wrong direction."""
         self._looks += 1

@@ -21,6 +21,13 @@ def test_a_dead_channel_is_named_as_the_device_counts_it_and_left_out(toy, caplo
     assert caplog.messages == [f"hall: channel {dead + 2} is dead, and is left out"]
 
 
+@pytest.mark.parametrize("hz", [1000, 2000, 4000])
+def test_a_tone_at_a_round_frequency_kills_no_channel(toy, caplog, hz):
+    phases = np.arange(2 * RATE)[:, None] * hz / RATE + np.arange(16) / 32
+    detect(toy, 0.3 * np.sin(2 * np.pi * phases), array=[(n / 100, 0) for n in range(16)])
+    assert not any("dead" in each for each in caplog.messages)
+
+
 def test_a_channel_that_comes_back_is_used_again(toy):
     broken = heard(sound(), 125) * [0, 1, 0, 1]
     events = detect(toy, np.concatenate([broken, heard(sound(), 125)]))

@@ -40,6 +40,18 @@ def test_a_sound_from_elsewhere_is_announced_and_ended_while_the_television_play
         assert [each.azimuth_deg for each in event.directions] == pytest.approx([-30], abs=6)
 
 
+def test_a_sound_that_outlasts_its_ignored_source_is_announced(toy):
+    everywhere = np.stack([sound(at=3, length=7, seconds=11, seed=n) for n in range(4)], axis=1)
+    on, off = detect(toy, heard(sound(length=2.1, seconds=11), 90) + everywhere, ignore="60..120")
+    assert 3 < on.time < 7.5 and off.time == pytest.approx(10, abs=0.1)
+
+
+def test_a_miswired_array_ignores_nothing_once_that_is_known(toy):
+    talk = heard(chatter("low", seconds=9) + chatter("high", seconds=9), 160)
+    audio = (talk + heard(sound(at=7, seconds=9), 135))[:, [1, 0, 2, 3]]
+    assert [round(e.time) for e in detect(toy, audio, ignore="0..360")[-2:]] == [7, 8]
+
+
 def test_a_sound_without_a_direction_is_never_dropped(toy):
     everywhere = np.stack([sound(seed=seed) for seed in range(4)], axis=1)
     assert [each.state for each in detect(toy, everywhere, ignore="0..360")] == ["on", "off"]
