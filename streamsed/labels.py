@@ -75,7 +75,8 @@ def find_labels(word: str, classes: Sequence[ClassInfo]) -> list[int]:
     """The places of the label that `word` names, or else of its group. `*` is all but `loud`."""
     if word == EVERY_LABEL:
         return [place for place, each in enumerate(classes) if each is not LOUD]
-    labels = [each.label for each in classes]
+    if word in (labels := [each.label for each in classes]):
+        return [labels.index(word)]
     taken = set(map(spelled, labels))
     groups = {name: at for name, at in groups_of(classes).items() if spelled(name) not in taken}
     place = find_label(word, [*labels, *groups])
@@ -85,7 +86,7 @@ def find_labels(word: str, classes: Sequence[ClassInfo]) -> list[int]:
 def find_listed(text: str, classes: Sequence[ClassInfo]) -> list[int]:
     """Those of each word in a list with commas. A label that has commas itself comes first."""
     parts, places = text.split(","), []
-    most = 1 + max(each.label.count(",") for each in classes)
+    most = 1 + max(each.label.count(",") for each in classes) if "," in text else 1
     while parts:
         for count in range(min(most, len(parts)), 0, -1):
             word = ",".join(parts[:count]).strip()

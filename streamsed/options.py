@@ -127,15 +127,15 @@ class DetectionOptions(Settings):
             threshold = measured or own.threshold
             if own is not LOUD:  # --loud-db is its threshold
                 threshold = thresholds.get(place, threshold)
-            classes[place] = own.model_copy(
-                update={
-                    "threshold": threshold,
-                    "off_threshold": own.off_threshold * min(1, threshold / own.threshold),
-                    "hold_s": holds.get(place, own.hold_s),
-                    "min_duration_s": durations.get(place, own.min_duration_s),
-                    "has_sensor": own.has_sensor or place in asked,
-                }
-            )
+            changed = {
+                "threshold": threshold,
+                "off_threshold": own.off_threshold * min(1, threshold / own.threshold),
+                "hold_s": holds.get(place, own.hold_s),
+                "min_duration_s": durations.get(place, own.min_duration_s),
+                "has_sensor": own.has_sensor or place in asked,
+            }
+            is_own = all(getattr(own, key) == value for key, value in changed.items())
+            classes[place] = own if is_own else own.model_copy(update=changed)
         if not classes:
             raise StreamsedError(
                 "this model reports no label by default; choose some with --labels"

@@ -15,7 +15,7 @@ def converter(first: av.AudioFrame) -> Callable[[av.AudioFrame], Samples]:
     """For frames of this form. FFmpeg's converter keeps threads of its own, which cost a stream
     more than its decoding, so the common forms go without it."""
     channels, common = first.layout.nb_channels, _COMMON_TYPES.get(first.format.packed.name)
-    if common is None or channels > 2:
+    if common is None or (channels > 2 and first.format.is_planar):
         to_float = av.AudioResampler("flt")
         return lambda frame: np.concatenate(
             [packed.to_ndarray().reshape(-1, channels) for packed in to_float.resample(frame)]

@@ -122,6 +122,9 @@ class _UntilPipeCloses(Sink):
     def __init__(self, sink: Sink, stop: threading.Event) -> None:
         self._sink, self._stop, self.name = sink, stop, sink.name
 
+    def wants_status(self) -> bool:
+        return self._sink.wants_status()
+
     def send(self, update: Update) -> None:
         try:
             self._sink.send(update)

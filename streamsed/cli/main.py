@@ -1,5 +1,6 @@
 """The `streamsed` command: finds the subcommand, and turns bad input into one line."""
 
+import gc
 import logging
 import os
 import sys
@@ -51,7 +52,12 @@ def main() -> None:
             if is_offline
             else nullcontext()
         ):
-            status = _app(name)(sys.argv[1:] or ["--help"], "streamsed", standalone_mode=False)
+            # Modules live for ever, so the collector need not look at them, now or later.
+            gc.disable()
+            app = _app(name)
+            gc.freeze()
+            gc.enable()
+            status = app(sys.argv[1:] or ["--help"], "streamsed", standalone_mode=False)
         with naming("standard output"):
             sys.stdout.flush()
     except BrokenPipeError:

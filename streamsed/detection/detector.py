@@ -19,6 +19,7 @@ from streamsed.direction.microphones import Microphones
 from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES
+from streamsed.features.settings import HOP_S
 from streamsed.labels import offered
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DEFAULT_LOUD_DB, DetectionOptions
@@ -26,6 +27,7 @@ from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
 MAX_BRIDGED_GAP_S = 0.2
+PIECE_S = round(PIECE_FRAMES * HOP_S)  # what one call of the network takes at most
 BUNDLED_RATE = 16_000  # its network has learned telephone audio too
 
 logger = logging.getLogger(__name__)
@@ -100,7 +102,7 @@ class Detector:
             self.classes,
             info,
             finder=self._finder,
-            zones=zones_by_label(options.ignore, offered(info)),
+            zones=zones_by_label(options.ignore, offered(info) if options.ignore else ()),
             follow_hz=options.follow,
             ids=ids,
         )
@@ -161,7 +163,7 @@ class Detector:
         return self._score(self.prepare(block))
 
     def prepare(self, block: Samples) -> Request:
-        """The half of `process` before the network, for a block of at most a second."""
+        """The half of `process` before the network, for a block of at most `PIECE_S`."""
         self._forget_last_call()
         self.audio = self._sanitizer.process(self._select(block))
         return self._take(self.audio)

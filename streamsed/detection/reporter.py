@@ -88,8 +88,9 @@ class Reporter:
                     self._begin(change, max(levels[since : at + 1]))
                 else:
                     events += self._end(change, "ended", until_s)
-            heard = {column: span.end for column, own in spans.items() if (span := own[row])}
-            events += self._follow(scores[row], levels[at], end, heard, until_s)
+            if self._open:
+                heard = {c: s.end for c, own in spans.items() if (s := own[row])} if spans else {}
+                events += self._follow(scores[row], levels[at], end, heard, until_s)
         return events
 
     def flush(self, reason: Reason, *, until_s: float) -> list[Event]:
@@ -136,7 +137,7 @@ class Reporter:
         """
         events = []
         for column, each in self._open.items():
-            each.score = float(scores[column])
+            each.score = scores.item(column)
             if sounds := each.score >= self._off_thresholds[column]:
                 each.peak_mean_square = max(each.peak_mean_square, mean_square)
                 each.peak_score = max(each.peak_score, each.score)
@@ -153,7 +154,8 @@ class Reporter:
                 each.peak_mean_square = each.peak_score = 0
             elif not each.on:
                 events.append(self._announce(each, column, step, mean_square, until_s))
-        if int(step * self._ticks_per_step + 1e-6) > int((step - 1) * self._ticks_per_step + 1e-6):
+        ticks = self._ticks_per_step
+        if ticks and int(step * ticks + 1e-6) > int((step - 1) * ticks + 1e-6):
             self.followed += [
                 replace(on, decided=self._seconds(step, until_s)) for on in self.active
             ]

@@ -1,5 +1,7 @@
 """Frames of a stream and their spectra."""
 
+from functools import cache
+
 import numpy as np
 
 from streamsed.audio.samples import Floats, Samples, Spectra
@@ -58,3 +60,6 @@ class Spectrum:
             frames = frames - np.vecdot(frames, self._mean_weights)[..., None]
         np.multiply(frames, self._scaled_window, out=padded[..., : len(self.window)])
         return np.fft.rfft(padded, norm="forward").astype(np.complex64, copy=False)
+
+
+shared_spectrum = cache(Spectrum)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.audio.samples import Floats, Samples, Spectra
-from streamsed.features.frames import Framer, Spectrum
+from streamsed.features.frames import Framer, shared_spectrum
 from streamsed.features.settings import FeatureSettings
 from streamsed.features.stages import FEATURES
 from streamsed.system.errors import StreamsedError
@@ -42,7 +42,9 @@ class FrontEnd:
             channels=channels,
             repeat_first=settings.remove_dc,
         )
-        self._spectrum = Spectrum(frame_length=settings.frame_length, remove_dc=settings.remove_dc)
+        self._spectrum = shared_spectrum(
+            frame_length=settings.frame_length, remove_dc=settings.remove_dc
+        )
         self._parseval = np.full(
             settings.fft_length // 2 + 1,
             2 / settings.fft_length / np.square(self._spectrum.window).sum(),

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.start_time import find_start_time
+from streamsed.detection.detector import PIECE_S
 from streamsed.labels import offered
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
@@ -77,7 +78,7 @@ class Replay:
             try:
                 stream.open(decoder.sample_rate, decoder.channels, late_s=decoder.start_s)
                 began = time.monotonic()
-                for block in decoder.blocks(model.info.step_s if realtime else 1.0):
+                for block in decoder.blocks(model.info.step_s if realtime else PIECE_S):
                     end_s = stream.time + len(block) / decoder.sample_rate
                     if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
                         raise Interrupted

@@ -11,7 +11,7 @@ import numpy as np
 from streamsed.audio.limits import check_format
 from streamsed.audio.samples import Samples
 from streamsed.detection.corrections.corrector import Corrector
-from streamsed.detection.detector import Detector
+from streamsed.detection.detector import PIECE_S, Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
@@ -91,11 +91,14 @@ class Stream:
         self._status("listening")
 
     def pieces(self, block: Samples) -> list[Samples]:
-        """`block` cut at whole seconds, so that a status has its exact time whatever its size."""
+        """`block` cut at whole seconds, so that a status has its exact time whatever its size.
+
+        While no sink wants those, the pieces are longer, which costs less.
+        """
         assert self._detector is not None
-        rate = self._detector.sample_rate
-        starts = range(-(self._detector.position % rate), len(block), rate) if len(block) else ()
-        return [block[max(0, at) : at + rate] for at in starts]
+        length = self._detector.sample_rate * (1 if self._wants_status else PIECE_S)
+        starts = range(-(self._detector.position % length), len(block), length)
+        return [block[max(0, at) : at + length] for at in starts if len(block)]
 
     def prepare(self, piece: Samples) -> Request:
         assert self._detector is not None
@@ -106,8 +109,11 @@ class Stream:
         assert detector is not None
         self._report(detector, detector.finish(answer))
         state = self._measure(detector.audio, detector.sample_rate)
-        if not detector.position % detector.sample_rate or state != self.state:
+        ends_a_second = not detector.position % detector.sample_rate
+        if state != self.state or (ends_a_second and self._wants_status):
             self._status(state)
+        elif ends_a_second:
+            self._energy, self._measured = 0.0, 0
 
     def skip(self, samples: int) -> None:
         detector = self._detector
@@ -138,6 +144,10 @@ class Stream:
         if (detector := self._detector) is not None:
             self._lost_until_s, self._detector = detector.time, None
             self._report(detector, detector.flush(reason))
+
+    @property
+    def _wants_status(self) -> bool:
+        return any(sink.wants_status() for sink in (*self._run.sinks, *self.sinks))
 
     def _report(self, detector: Detector, events: list[Event]) -> None:
         is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))
@@ -177,11 +187,11 @@ class Stream:
             sink.send(update)
 
     def _measure(self, audio: Samples, sample_rate: int) -> State:
-        # Transposed, since numpy is slow along a short last axis. The variance leaves out DC.
-        channels = np.ascontiguousarray(audio.T)
-        energy = float(np.vdot(channels, channels))
-        offsets = sum(total * total for total in channels.sum(axis=1).tolist()) / len(audio)
-        self._energy += max(0, energy - offsets) / len(channels)
+        # A product, since numpy sums slowly beside a short last axis. The variance leaves out DC.
+        totals = np.ones(len(audio), np.float32) @ audio
+        energy = float(np.vdot(audio, audio))
+        offsets = sum(total * total for total in totals.tolist()) / len(audio)
+        self._energy += max(0, energy - offsets) / len(totals)
         self._measured += len(audio)
         if not energy:
             self._zeros += len(audio)

@@ -51,6 +51,9 @@ class InBackground(Sink):
         self._sink, self.name = sink, sink.name
         self._thread = Background(sink.send, name=sink.name, capacity=MAX_WAITING_UPDATES)
 
+    def wants_status(self) -> bool:
+        return self._sink.wants_status()
+
     def send(self, update: Update) -> None:
         self._thread.send(replace(update, heard=None))
 

@@ -25,6 +25,9 @@ class Embeddings(Sink):
         self._times = files.enter_context(TemporaryFile(dir=path.parent))  # noqa: SIM115
         self._rows = files.enter_context(TemporaryFile(dir=path.parent))  # noqa: SIM115
 
+    def wants_status(self) -> bool:
+        return False
+
     def send(self, update: Update) -> None:
         if heard := update.heard:
             self._times.write(heard.score_times[1:].astype("<f8").tobytes())

@@ -48,6 +48,9 @@ class Plot(Sink):
         self._events: list[Event] = []
         self._trails, self._duration_s = Trails(), 0.0
 
+    def wants_status(self) -> bool:
+        return False
+
     def send(self, update: Update) -> None:
         if not (heard := update.heard):
             return
@@ -90,7 +93,9 @@ class Plot(Sink):
             self._columns = np.concatenate([halved, np.full_like(halved, -np.inf)])
             self._frames_per_column *= 2
         columns = (self._frames + np.arange(len(frames))) // self._frames_per_column
-        np.maximum.at(self._columns, columns, frames)
+        touched, starts = np.unique(columns, return_index=True)
+        loudest = np.maximum.reduceat(frames, starts)
+        self._columns[touched] = np.maximum(self._columns[touched], loudest)
         self._frames += len(frames)
 
     def _draw_spectrogram(self, axes: Axes) -> None:

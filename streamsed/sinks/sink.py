@@ -64,6 +64,10 @@ class Sink:
     wants_audio = corrects = False
     follow_hz: float | None = None  # how often a stream's own sink wants `followed`
 
+    def wants_status(self) -> bool:
+        """Each second. While no sink does, there is one only when the state changes."""
+        return True
+
     def send(self, update: Update) -> None:
         raise NotImplementedError
 

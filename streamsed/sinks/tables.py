@@ -47,6 +47,9 @@ class Table(Sink):
         self._events: list[tuple[float, float, str, float]] = []
         self._top_hz = 0
 
+    def wants_status(self) -> bool:
+        return False
+
     def send(self, update: Update) -> None:
         if not (heard := update.heard):
             return

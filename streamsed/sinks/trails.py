@@ -28,6 +28,9 @@ class Trails(Sink):
         self.marks: list[Mark] = []
         self._seen = defaultdict[int, list[Event]](list)
 
+    def wants_status(self) -> bool:
+        return False
+
     def send(self, update: Update) -> None:
         for each in update.followed:
             self._seen[each.id].append(each)

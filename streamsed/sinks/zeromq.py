@@ -17,6 +17,7 @@ GRACE_S = 0.25  # a waiting subscriber tries to connect every 100 to 200 ms
 PATIENCE_S = 5.0
 LIVE_LINGER_S = 0.5
 POLL_MS = 20
+_READABLE = int(zmq.POLLIN)
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Publisher(Sink):
     def __init__(self, endpoint: str, *, patient: bool, stop: threading.Event) -> None:
         _refuse_taken_path(endpoint)
         self._patient, self._stop = patient, stop
+        self._subscriptions = 0
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.XPUB)
         self._socket.linger = round(1000 * (PATIENCE_S if patient else LIVE_LINGER_S))
@@ -65,7 +67,7 @@ class Publisher(Sink):
 
     def admit(self, subscribers: int, *, grace_s: float) -> None:
         """Waits for this many subscribers, and at least `grace_s`. Call it once, before `send`."""
-        connected = subscriptions = 0
+        connected = 0
         until = time.monotonic() + grace_s
         while not self._stop.is_set():
             while self._monitor.poll(0):
@@ -75,12 +77,18 @@ class Publisher(Sink):
                 connected = max(0, connected + (-1 if left else 1))
                 # Its topics follow its handshake, one by one.
                 until = max(until, time.monotonic() + 0.1)
-            subscriptions += self._take_subscriptions()
-            if min(connected, subscriptions) >= subscribers and time.monotonic() >= until:
+            self._take_subscriptions()
+            if min(connected, self._subscriptions) >= subscribers and time.monotonic() >= until:
                 break
             self._socket.poll(POLL_MS)
         self._socket.disable_monitor()
         self._monitor.close(linger=0)
+
+    def wants_status(self) -> bool:
+        """From the first subscription on."""
+        if not self._subscriptions:
+            self._take_subscriptions()
+        return bool(self._subscriptions)
 
     def send(self, update: Update) -> None:
         for message in update.messages:
@@ -106,12 +114,10 @@ class Publisher(Sink):
     def close(self) -> None:
         self._context.destroy()
 
-    def _take_subscriptions(self) -> int:
+    def _take_subscriptions(self) -> None:
         """Unread, they would pile up for as long as subscribers come and go."""
-        count = 0
-        while self._socket.poll(0):
-            count += self._socket.recv().startswith(b"\x01")
-        return count
+        while self._socket.get(zmq.EVENTS) & _READABLE:  # type: ignore[operator]
+            self._subscriptions += self._socket.recv().startswith(b"\x01")
 
 
 def _refuse_taken_path(endpoint: str) -> None:

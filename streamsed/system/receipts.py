@@ -52,5 +52,9 @@ class Receipts:
 
 
 def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    # Not `file_digest`, whose buffer costs more than the hash of a small table.
+    with path.open("rb", buffering=0) as file:
+        digest = hashlib.sha256()
+        while block := file.read(1 << 16):
+            digest.update(block)
+    return digest.hexdigest()

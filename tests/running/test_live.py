@@ -130,6 +130,21 @@ def test_gathering_changes_no_message_and_holds_nothing_back_in_a_pause(toy):
     assert calls < len(audio) / 640 * 0.8
 
 
+def test_without_a_reader_of_statuses_only_changes_are_told_and_events_are_the_same(
+    toy, monkeypatch
+):
+    def heard(kind):
+        audio = np.tile(burst(seconds=2.3, rate=44_100), (5, 1))
+        messages = hear(toy, mic=[Format(44_100, 2), Chunk(audio, 0)])
+        keys = ("state", "time", "decided", "score", "level_dbfs", "delay_us")
+        return [[m.get(key) for key in keys] for m in messages if m["type"] == kind]
+
+    events = heard("event")
+    monkeypatch.setattr(Collector, "wants_status", lambda _: False)
+    assert heard("event") == events and len(events) == 10
+    assert [each[0] for each in heard("status")] == ["listening", "stopped"]
+
+
 def test_a_sink_that_fails_costs_the_others_no_message():
     def fail(message):
         raise BrokenPipeError

@@ -14,7 +14,7 @@ from streamsed.sinks import zeromq
 from streamsed.sinks.opening import open_sinks
 from streamsed.sinks.sink import Setup
 from streamsed.sinks.zeromq import Publisher
-from tests.processes import PATIENCE_S, Running, free_endpoint, free_port, messages_of, run
+from tests.processes import PATIENCE_S, Running, free_endpoint, free_port, messages_of, run, until
 from tests.signals import burst, write
 
 
@@ -38,6 +38,13 @@ def publisher(endpoint, *, patient=True):
 
 def event(label, **more):
     return {"type": "event", "label": label, "state": "on"} | more
+
+
+def test_statuses_are_wanted_from_the_first_subscription_on(endpoint, request):
+    with publisher(endpoint) as sink:
+        assert not sink.wants_status()
+        request.getfixturevalue("raw_subscriber")
+        assert until(sink.wants_status) and sink.wants_status()
 
 
 def test_a_subscriber_in_another_process_misses_nothing_of_a_replay(toy_path, tmp_path, endpoint):

@@ -1,6 +1,8 @@
 """Short sounds of a piezo out of silence: four quick pulses, or a lone chirp."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -33,7 +35,8 @@ def starts_a_tone(window: Window, ago: int) -> Peak | None:
     return peak
 
 
-class Burst(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Burst:
     """`levels` are from its onset on. `focus` is the tone's part of its band at its loudest."""
 
     onset: int
@@ -56,7 +59,7 @@ class Burst(NamedTuple):
         focus = spectrum[pitch - 10 : pitch + 11].sum() / (spectrum[PIEZO_BAND].sum() + FLOOR)
         return cls(window.now - len(levels) + onset, pitch, levels[onset:], float(focus))
 
-    @property
+    @cached_property
     def strength_db(self) -> float:
         """Over its first frames, so that it hardly matters where in a frame it starts."""
         return float(10 * np.log10(np.sum(10 ** (self.levels[:8] / 10))))
