@@ -6,8 +6,8 @@ import numpy as np
 
 from streamsed.audio.samples import Floats, Samples, Spectra
 from streamsed.features.frames import Framer, shared_spectrum
-from streamsed.features.settings import FeatureSettings
-from streamsed.features.stages import FEATURES
+from streamsed.features.settings import Feature, FeatureSettings
+from streamsed.features.stages import FEATURES, Stage
 from streamsed.system.errors import StreamsedError
 
 # Long blocks are taken in pieces, which bounds memory and keeps the work in the cache.
@@ -67,13 +67,24 @@ class FrontEnd:
         mix = mean_power = self._channel_share @ power if power.shape[1] > 1 else power[:, 0]
         if self.settings.mix == "samples":
             mix = np.square(np.abs(spectra.mean(axis=1)))
-        columns = [
-            stage(block, spectra, power if part.stereo else mix).reshape(len(spectra), size)
-            for stage, (part, size) in zip(self._stages, self._parts, strict=True)
-        ]
+        rows: dict[Feature, Floats] = {}
+        for part, (stage, before) in self._stages.items():
+            given = rows[before] if before else power if part.stereo else mix
+            rows[part] = stage(block, spectra, given)
+        columns = [rows[part].reshape(len(spectra), size) for part, size in self._parts]
         features = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
         return Analysis(features, spectra, mean_power @ self._parseval, mean_power)
 
     def reset(self) -> None:
         self._framer.reset()
-        self._stages = [FEATURES[part.name].start(self.settings) for part, _ in self._parts]
+        self._stages: dict[Feature, tuple[Stage, Feature | None]] = {}
+        for part, _ in self._parts:
+            self._start(part)
+
+    def _start(self, part: Feature) -> Feature:
+        """Once, and after the feature that it follows."""
+        if part not in self._stages:
+            kind = FEATURES[part.name]
+            before = self._start(part._replace(name=kind.follows)) if kind.follows else None
+            self._stages[part] = kind.start(self.settings), before
+        return part

@@ -26,11 +26,10 @@ def pitches(power: Floats, *, bin_hz: float, count: int) -> Floats:
     offset = np.divide(-slope, curvature, out=np.zeros_like(slope), where=is_peak)
     height = (here + slope * offset / 2) * is_peak
 
-    rows = np.arange(len(height))
-    found = np.empty((len(height), count, 2), np.float32)
-    for rank in range(count):
-        best = height.argmax(axis=1)
-        found[:, rank, 1] = strength = height[rows, best]
-        found[:, rank, 0] = (first + best + offset[rows, best]) * bin_hz * (strength > 0)
-        height[rows, best] = 0
-    return found.reshape(*power.shape[:-1], 2 * count)
+    rows, best = np.arange(len(height)), np.empty((count, len(height)), np.intp)
+    found = np.empty((count, len(height), 2), np.float32)
+    for rank, at in enumerate(best):
+        found[rank, :, 1] = height[rows, height.argmax(axis=1, out=at)]
+        height[rows, at] = 0
+    found[..., 0] = (first + best + offset[rows, best]) * bin_hz * (found[..., 1] > 0)
+    return found.swapaxes(0, 1).reshape(*power.shape[:-1], 2 * count)

@@ -20,6 +20,7 @@ class Kind(NamedTuple):
     start: Callable[["FeatureSettings"], Stage]
     width: Callable[["FeatureSettings"], int]
     of_pair: bool = False  # else it is of the mix, or of each channel
+    follows: str | None = None  # a feature whose rows it takes in place of the power
 
 
 def _mel(settings: "FeatureSettings") -> Stage:
@@ -38,14 +39,14 @@ def _tdoa3(settings: "FeatureSettings") -> Stage:
 
 
 def _tdoa(settings: "FeatureSettings") -> Stage:
-    delays, median = tdoa_estimator(settings), TdoaMedian()
-    return lambda block, spectra, power: median.process(delays.process(block, spectra))
+    median = TdoaMedian()
+    return lambda block, spectra, delays: median.process(delays)
 
 
 FEATURES = {
     "mel": Kind(_mel, lambda settings: settings.mel_bands),
     "pitch": Kind(partial(_pitch, 1), lambda _: 2),
     "pitch3": Kind(partial(_pitch, 3), lambda _: 6),
-    "tdoa": Kind(_tdoa, lambda _: TDOA_BANDS, of_pair=True),
+    "tdoa": Kind(_tdoa, lambda _: TDOA_BANDS, of_pair=True, follows="tdoa3"),
     "tdoa3": Kind(_tdoa3, lambda _: TDOA_BANDS * len(TDOA_WINDOW_FRAMES), of_pair=True),
 }

@@ -28,15 +28,20 @@ class Past:
     """Puts the last `length` rows of a stream, at first zeros, before each new block of rows."""
 
     def __init__(self, length: int) -> None:
-        self._length = length
+        self._length = self._end = length
         self._rows: NDArray[Any] | None = None
 
     def prepend(self, rows: NDArray[Any]) -> NDArray[Any]:
-        if self._rows is None:
-            self._rows = np.zeros((self._length, *rows.shape[1:]), rows.dtype)
-        joined = np.concatenate([self._rows, rows])
-        self._rows = joined[len(rows) :]
-        return joined
+        """The result is good until the next call."""
+        length, count = self._length, len(rows)
+        if self._rows is None or self._end + count > len(self._rows):
+            roomy = np.zeros((2 * length + count, *rows.shape[1:]), rows.dtype)
+            if self._rows is not None:
+                roomy[:length] = self._rows[self._end - length : self._end]
+            self._rows, self._end = roomy, length
+        start, self._end = self._end, self._end + count
+        self._rows[start : self._end] = rows
+        return self._rows[start - length : self._end]
 
 
 class BandCorrelator:
@@ -94,8 +99,10 @@ class FrameSumTdoa:
         sums = np.empty((3, count, cross.shape[1]), np.complex64)
         # Sums of 5, 5 + 5 + 1 and 11 + 11 + 1 frames. A running total would be cheaper, but its
         # rounding would depend on the split into blocks, and outlast a loud sound.
-        sums[0] = sum(cross[start : start + count] for start in range(18, 23))
-        sums[1] = sums[0] + self._pasts[1].prepend(sums[0])[:count] + cross[12 : 12 + count]
+        short = np.add(cross[18 : 18 + count], cross[19 : 19 + count], out=sums[0])
+        for start in range(20, 23):
+            short += cross[start : start + count]
+        sums[1] = short + self._pasts[1].prepend(short)[:count] + cross[12 : 12 + count]
         sums[2] = sums[1] + self._pasts[2].prepend(sums[1])[:count] + cross[:count]
         delays = self._correlate(sums.reshape(3 * count, cross.shape[1]))
         return delays.reshape(3, count, TDOA_BANDS).swapaxes(0, 1)

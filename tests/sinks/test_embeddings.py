@@ -41,9 +41,8 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, blocks):
         sink = Embeddings(tmp_path / "a.npz", files)
         for block in range(blocks):
             times = block + np.arange(26) / 25
-            sink.send(
-                Update("a", heard=Heard(nothing, RATE, 0, (), nothing, times, rows * block, []))
-            )
+            heard = Heard(nothing, RATE, 0, (), nothing, times, rows * block, nothing, [])
+            sink.send(Update("a", heard=heard))
         sink.close()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
