@@ -19,7 +19,6 @@ from streamsed.direction.microphones import Microphones
 from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES
-from streamsed.features.settings import HOP_S
 from streamsed.labels import offered
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DEFAULT_LOUD_DB, DetectionOptions
@@ -27,7 +26,6 @@ from streamsed.system.errors import StreamsedError
 
 # Lost audio up to this long is filled in, so that one dropped buffer does not split an event.
 MAX_BRIDGED_GAP_S = 0.2
-PIECE_S = round(PIECE_FRAMES * HOP_S)  # what one call of the network takes at most
 BUNDLED_RATE = 16_000  # its network has learned telephone audio too
 
 logger = logging.getLogger(__name__)
@@ -108,6 +106,7 @@ class Detector:
         )
         self._step_length = info.step_length
         self._piece_length = PIECE_FRAMES // info.frames_per_step * info.step_length
+        self.piece_s = self._piece_length // info.features.sample_rate  # 2, or else 1
         self._no_features = np.zeros((1, 0, info.features.size), np.float32)
         self._no_audio = np.zeros((0, self._channels), np.float32)
         self._no_scores = np.zeros((0, len(self.classes)), np.float32)
@@ -163,7 +162,7 @@ class Detector:
         return self._score(self.prepare(block))
 
     def prepare(self, block: Samples) -> Request:
-        """The half of `process` before the network, for a block of at most `PIECE_S`."""
+        """The half of `process` before the network, for a block of at most `piece_s` seconds."""
         self._forget_last_call()
         self.audio = self._sanitizer.process(self._select(block))
         return self._take(self.audio)

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.start_time import find_start_time
-from streamsed.detection.detector import PIECE_S
 from streamsed.labels import offered
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
@@ -25,6 +24,8 @@ from streamsed.sinks.trails import SeldTable
 from streamsed.system.errors import StreamsedError
 from streamsed.system.files import atomic_path
 from streamsed.system.receipts import Receipts
+
+BLOCK_S = 2
 
 
 class Interrupted(Exception):
@@ -78,7 +79,7 @@ class Replay:
             try:
                 stream.open(decoder.sample_rate, decoder.channels, late_s=decoder.start_s)
                 began = time.monotonic()
-                for block in decoder.blocks(model.info.step_s if realtime else PIECE_S):
+                for block in decoder.blocks(model.info.step_s if realtime else BLOCK_S):
                     end_s = stream.time + len(block) / decoder.sample_rate
                     if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
                         raise Interrupted

@@ -11,7 +11,7 @@ import numpy as np
 from streamsed.audio.limits import check_format
 from streamsed.audio.samples import Samples
 from streamsed.detection.corrections.corrector import Corrector
-from streamsed.detection.detector import PIECE_S, Detector
+from streamsed.detection.detector import Detector
 from streamsed.events import Event, Message, Reason, to_dbfs
 from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
@@ -96,7 +96,7 @@ class Stream:
         While no sink wants those, the pieces are longer, which costs less.
         """
         assert self._detector is not None
-        length = self._detector.sample_rate * (1 if self._wants_status else PIECE_S)
+        length = self._detector.sample_rate * (1 if self._wants_status else self._detector.piece_s)
         starts = range(-(self._detector.position % length), len(block), length)
         return [block[max(0, at) : at + length] for at in starts if len(block)]
 

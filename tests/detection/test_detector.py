@@ -1,3 +1,4 @@
+import copy
 import tracemalloc
 
 import numpy as np
@@ -180,3 +181,14 @@ def test_bad_options_are_named(toy, options, cause):
 def test_blocks_of_the_wrong_shape_or_type_are_refused(toy, block):
     with pytest.raises(StreamsedError, match="a block must be"):
         Detector(toy, sample_rate=RATE, channels=2).process(block)
+
+
+@pytest.mark.parametrize("rate", [11_025, 16_000])
+@pytest.mark.parametrize("frames", [1, 2, 3, 34, 50])
+def test_one_request_takes_a_whole_piece_so_that_no_backlog_grows(toy, frames, rate):
+    model, features = copy.copy(toy), toy.info.features.model_copy(update={"sample_rate": rate})
+    model.info = toy.info.model_copy(update={"frames_per_step": frames, "features": features})
+    detector = Detector(model, sample_rate=rate, channels=1)
+    for _ in range(20):
+        detector.prepare(np.zeros(detector.piece_s * rate, np.float32))
+        assert detector.piece_s and detector.delay_s < model.info.step_s
