@@ -10,15 +10,13 @@ import typer
 
 from offline.detection.everyday.copies import find_copies
 from offline.detection.everyday.settings import Recipe
-from offline.detection.everyday.validation import SPLITS
+from offline.detection.everyday.validation import ALL_SPLITS
 from offline.training.configs import find_config
-
-TEST_SPLITS = ("test", "test-events", "background", "test-background")
 
 
 def main(data: Path, sets: list[str]):
     recipe = Recipe.read(find_config("everyday"))
-    sounds = recipe.sounds(data, ["train", *SPLITS, *TEST_SPLITS])
+    sounds = recipe.sounds(data, ALL_SPLITS)
     new = [sound for sound in sounds if sound.recording.source in sets]
     if not new:
         raise SystemExit(f"{recipe.clips} has no clips of {', '.join(sets)}")

@@ -6,7 +6,8 @@ Without --final no test audio is read, so the figures may steer a change. YAMNet
 ai-edge-litert, and its scores are cached.
 """
 
-from collections import Counter
+import tomllib
+from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -18,10 +19,11 @@ from clips import Results, confusions
 from conditions import MICROPHONES, drift, quiet_signals
 from onsets import timing
 
+from offline.data.clip_list import read_clip_list
 from offline.detection.evaluation.systems import DeployedModel
 from offline.detection.everyday.selection import OFFSET_LAG_S, PATTERNED
 from offline.detection.everyday.settings import Recipe
-from offline.detection.everyday.validation import BACKGROUND, QUIET_ROOM, SPLITS
+from offline.detection.everyday.validation import ALL_SPLITS, BACKGROUND, QUIET_ROOM, SPLITS
 from offline.training.configs import find_config
 from offline.training.tables import markdown_table
 from offline.yamnet import HOP, WINDOW, StreamedYamnet
@@ -29,7 +31,12 @@ from streamsed.model import Model
 from streamsed.options import DetectionOptions
 
 NAMES = ("streamsed", "YAMNet")
-ROOM_SETS = ("ovos",)
+ROOMS = {
+    "Quiet rooms": ("nursery", "activities"),
+    "Talk and noises in homes": ("ovos",),
+    "Appliances, weather and insects": ("relax-ambiences", "home-ambiences"),
+    "Restaurants, stations and parks": ("places",),
+}
 TIMING = {
     "latency_median_s": "Median of `decided` minus the true onset, s",
     "latency_p90_s": "Its 90th percentile, s",
@@ -112,19 +119,19 @@ class Card:
         print(f"Cries under noise: {sum('baby_cry' in each for each in heard)} of {len(cries)}\n")
 
     def rooms(self):
-        rooms = [
-            s for s in self.sounds(BACKGROUND, *self.backgrounds) if s.recording.source in ROOM_SETS
-        ]
+        sounds = self.sounds(*dict.fromkeys([BACKGROUND, *self.backgrounds, QUIET_ROOM]))
+        default = [each.label for each in DeployedModel(self.model).classes]
         rows = []
-        for name, sounds in ("Rooms in use", rooms), ("Quiet rooms", self.sounds(QUIET_ROOM)):
-            for asked, system in ("default", DeployedModel(self.model)), ("all", self.ours):
-                results = Results(system, sounds, [])
-                counts = Counter(label for _, events in results.events for label in events)
-                top = ", ".join(f"{k} {n / results.hours:.0f}" for k, n in counts.most_common(5))
-                rows.append(
-                    [name, results.hours, asked, f"{counts.total() / results.hours:.0f}", top]
-                )
-        show(["", "Hours", "Labels", "Events an hour", "Commonest"], rows)
+        for name, sets in ROOMS.items():
+            results = Results(self.ours, [s for s in sounds if s.recording.source in sets], [])
+            counts = Counter(label for _, events in results.events for label in events)
+            rates = [
+                f"{sum(counts[label] for label in labels) / results.hours:.0f}"
+                for labels in (self.recipe.core, default, self.labels)
+            ]
+            top = [f"{k} {n / results.hours:.0f}" for k, n in counts.most_common() if k in default]
+            rows.append([name, results.hours, *rates, ", ".join(top[:4])])
+        show(["Events an hour", "Hours", "Core labels", "Default", "All", "Commonest"], rows)
         heard = [e.label for audio in quiet_signals() for e in self.ours.run(audio).detections]
         print(f"In silence, dither, hiss and hum: {len(heard)} events {heard}\n")
 
@@ -182,8 +189,30 @@ class Card:
             rows.append([name, f"{loss:+.3f}", changed.mean("clip_recall", self.recipe.alerts)])
         show([f"`{split}` through", "Change in mAP", "Alert recall"], rows)
 
+    def credits(self):
+        sources = tomllib.loads(self.recipe.clips.with_name("sources.toml").read_text("utf-8"))
+        sets = defaultdict(Counter)
+        for each in read_clip_list(self.recipe.clips, Path(), ALL_SPLITS).recordings:
+            sets[each.source][each.subset] += each.duration_s / 60
+        rows = [
+            [name, first["what"], ", ".join(own), f"{max(1, own.total()):.0f}", first["terms"]]
+            for name, own in sorted(sets.items())
+            for first in sources[name][:1]
+        ]
+        show(["Set", "What it is", "Splits", "Minutes", "Terms"], rows)
 
-TABLES = ("alerts", "cries", "rooms", "clips", "classes", "timing", "drift", "microphones")
+
+TABLES = (
+    "alerts",
+    "cries",
+    "rooms",
+    "clips",
+    "classes",
+    "timing",
+    "drift",
+    "microphones",
+    "credits",
+)
 
 
 def main(

@@ -12,7 +12,7 @@ from offline.detection.evaluation.systems import tracked
 from offline.detection.everyday.calibration import PRICES, AlertTradeoff
 from offline.detection.everyday.validation import LEAST_CLIPS, Validation, with_tail
 
-LEAD_S, MOST_UNDER_S = 4, 10
+LEAD_S, MOST_UNDER_S = 4, 45
 MASKERS = ("music", "singing", "speech")
 
 

@@ -14,6 +14,7 @@ from streamsed.audio.samples import Floats
 BACKGROUND, QUIET_ROOM = "valid-background", "quiet-room"
 CLIPS = ("valid", "held-out")
 SPLITS = (*CLIPS, BACKGROUND, QUIET_ROOM)
+ALL_SPLITS = ("train", *SPLITS, "test", "test-events", "background", "test-background")
 QUIET_ROOM_DBFS = -55
 PIECE_S = 5
 TAIL_S = 0.48
