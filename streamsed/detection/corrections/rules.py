@@ -11,7 +11,8 @@ from streamsed.detection.corrections.space import Space
 
 # Likeness is each step's cosine to the nearest print, averaged over the steps. A sound must be
 # more like a marked one the more it is like real alerts. benchmarks/corrections.py measures these.
-BAR, BAR_SLOPE, BAR_WITHOUT_REFERENCES = 0.31, 0.55, 0.75
+BAR, BAR_SLOPE = 0.31, 0.55
+BAR_WITHOUT_REFERENCES, BAR_WITHOUT_BANK = 0.7, 0.75
 TOO_LIKE = 0.65  # a step of a real alert that is this near a mark would usually fall under it
 PROTECTION = 0.15  # a sound marked right wins, unless it is this much further away
 
@@ -44,7 +45,7 @@ class Rule:
         prints = self.space.prints(self._label, steps)
         likeness = np.maximum.reduceat(self._prints @ prints.T, self._starts).mean(axis=1)
         nearest = int(np.where(self._protects, -1, likeness).argmax())
-        bar = BAR_WITHOUT_REFERENCES
+        bar = BAR_WITHOUT_REFERENCES if self.space.alerts else BAR_WITHOUT_BANK
         if (references := self.space.references(self._label)) is not None:
             bar = BAR + BAR_SLOPE * float((references @ prints.T).max(axis=0).mean())
         protected = likeness[self._protects].max(initial=-1)
