@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from streamsed.audio.samples import Floats
-from streamsed.detection.tracker import Change, Spans, Tracker
+from streamsed.detection.tracker import Change, Span, Spans, Tracker
 from streamsed.direction.bearing import NOWHERE, Bearing, Whereabouts
-from streamsed.direction.finder import DirectionFinder
+from streamsed.direction.finder import HISTORY_S, DirectionFinder
 from streamsed.direction.zones import Zone
 from streamsed.events import Event, Reason, to_dbfs
 from streamsed.model import ClassInfo, ModelInfo
 
+CHIRP_S = 0.15
 LEVEL_STEPS = 50  # how far back from an `on` its peak level is sought
 
 
@@ -85,7 +86,8 @@ class Reporter:
                 change = changes.pop(0)
                 if change.is_on:
                     since = max(0, at - min(LEVEL_STEPS, int(end - change.onset)))
-                    self._begin(change, max(levels[since : at + 1]))
+                    span = spans[change.column][row] if change.column in spans else None
+                    self._begin(change, max(levels[since : at + 1]), span)
                 else:
                     events += self._end(change, "ended", until_s)
             if self._open:
@@ -108,17 +110,19 @@ class Reporter:
             self._finder.reset_ids()
         self.restart(0.0)
 
-    def _begin(self, change: Change, peak_mean_square: float) -> None:
+    def _begin(self, change: Change, peak_mean_square: float, span: Span | None) -> None:
         sound = _Open(
             None, change.score, peak_mean_square, not_before=change.onset, followed=change.decided
         )
         if self._finder:
-            label = self._labels[change.column]
+            label, onset_s = self._labels[change.column], change.onset * self._step_s
+            if span and onset_s < change.decided * self._step_s - HISTORY_S:
+                onset_s = span.end * self._step_s - CHIRP_S  # its first sounds are forgotten
             sound.bearing = Bearing(
                 self._finder,
                 label,
                 zones=self._zones.get(label, ()),
-                onset_s=change.onset * self._step_s,
+                onset_s=onset_s,
                 now_s=change.decided * self._step_s,
             )
         self._open[change.column] = sound
