@@ -65,7 +65,7 @@ def delay(given):
         f"worst {waits_ms.max():.0f}; none for {np.mean(waits_ms == 0):.0%} of {len(steps)}"
     )
     yield "Added delay of an `on` from gathering", figure, ""
-    waves = {"steady noise": scenes.quiet(60).astype("f4"), "the busy scene": wave}
+    waves = {"steady noise": scenes.quiet(60), "the busy scene": wave}
     waves |= {"real quiet homes": scenes.real_rooms(given.data)} if given.data else {}
     rates = [f"{len(due(each)) * RATE / len(each):.1f} in {name}" for name, each in waves.items()]
     yield "Times a second that the detector wakes", ", ".join(rates), ""

@@ -57,4 +57,7 @@ def on_microphones(wave, rate, channels=2):
 
 
 def quiet(seconds):
-    return noise(seconds, band="low", level=1e-3)
+    """Steady pink noise, at the level of a quiet room."""
+    spectrum = np.fft.rfft(noise(seconds))
+    wave = np.fft.irfft(spectrum / np.sqrt(np.arange(len(spectrum)).clip(20 * seconds)))
+    return (wave / wave.std() * 10 ** (QUIET_ROOM_DBFS / 20)).astype(np.float32)
