@@ -50,7 +50,7 @@ def replay(given):
 
 def stereo(given):
     audio = scenes.on_microphones(scenes.busy(given.data, 60), 48_000)
-    for name, seconds in {"10 minutes": 600, "2 hours": 7200}.items():
+    for name, seconds in {"10 minutes": 600, "an hour": 3600}.items():
         cpu_s, peak_mb, _ = cost(*REPLAY, repeated(given.folder / "a.wav", audio, seconds, 48_000))
         figure = f"{seconds / cpu_s:.0f} times real time, in {peak_mb:.0f} MB"
         yield f"`replay` of {name}, 48 kHz stereo", figure, ""

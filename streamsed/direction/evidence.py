@@ -122,7 +122,7 @@ def _main_wave(frames: Spectra) -> tuple[Spectra, Floats]:
 @lru_cache(maxsize=8)
 def _chance(grid: Grid) -> Floats:
     """For each bin, how well diffuse sound seems to fit its likeliest point, found by trying."""
-    some = np.unique(np.geomspace(1, len(grid.hz), 12).astype(int)) - 1
+    some = sorted({int(each) - 1 for each in np.geomspace(1, len(grid.hz), 12)})
     shape = (grid.microphones.count, 8, 4 * CHANCE_TRIALS, 2)
     noise = np.random.default_rng(0).standard_normal(shape, np.float32).view(np.complex64)[..., 0]
     chances = []

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsed.audio.samples import Floats
+from streamsed.detection.alarms.window import median
 
 # A room lengthens a pulse and never shortens it, and leaves the time between onsets as it is.
 PULSE, PERIOD, LEAST_PERIOD_OF_A_HORN = range(22, 45), range(39, 60), 32
@@ -86,7 +87,7 @@ class Pulses:
     def unlikeness_db(self) -> float:
         """A room bends each pulse of a sounder in the same way. Notes and calls all differ."""
         openings = self.openings
-        return float(np.median(abs(openings - openings.mean(axis=0))))
+        return float(median(abs(openings - openings.mean(axis=0)).ravel()))
 
     @property
     def are_flat(self) -> bool:
@@ -94,7 +95,9 @@ class Pulses:
         openings = self.openings
         droop_db = openings[:, :6].mean() - openings[:, -6:].mean()
         return bool(
-            self.lengths[-1] > 20 and droop_db < 2.5 and np.median(abs(np.diff(openings))) < 1.1
+            self.lengths[-1] > 20
+            and droop_db < 2.5
+            and median(abs(np.diff(openings)).ravel()) < 1.1
         )
 
     @property

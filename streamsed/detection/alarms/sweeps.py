@@ -17,6 +17,7 @@ from streamsed.detection.alarms.window import (
     Heard,
     Window,
     bins,
+    median,
 )
 
 Track = NDArray[np.intp]  # the strongest bin of each frame
@@ -69,7 +70,7 @@ def slow_whoop(track: Track, *, direction: int, goes_on: bool) -> Span | None:
     """NEN 2575's rise from 500 to 1200 Hz in 3.5 s or, in `direction` -1, the same fall."""
     frames, slopes = np.arange(len(track)), direction * WHOOP_SLOPES[:, None]
     recent = slice(-50 if goes_on else -LASTS, None)
-    origins = np.median(track[recent] - slopes * frames[recent], axis=1)
+    origins = median(track[recent] - slopes * frames[recent])
     lines = origins[:, None] + slopes * frames
     fits = (abs(track - lines) < 1.8) & (lines >= BAND.start)
     best = fits[:, recent].sum(axis=1).argmax()
@@ -94,13 +95,13 @@ def sawtooth(track: Track) -> Span | None:
     if misses.min() > 2.2:
         return None
     period = int(PERIODS[misses.argmin()])
-    cycle = np.median(track[-3 * period :].reshape(3, period), axis=0)
-    slope = np.median(np.roll(cycle, -12) - cycle) / 12
+    cycle = median(track[-3 * period :].reshape(3, period).T)
+    slope = median(np.roll(cycle, -12) - cycle) / 12
     if not RANGES.start <= abs(slope) * period < RANGES.stop:
         return None
     # Each row is one guess at where in the cycle the ramp starts.
     places = (frames - len(track) - np.arange(period)[:, None]) % period
-    origins = np.median(cycle - slope * places[:, -period:], axis=1)
+    origins = median(cycle - slope * places[:, -period:])
     fits = abs(track - origins[:, None] - slope * places) < 1.2 + 3.5 * abs(slope)
     best = fits[fits[:, -3 * period :].sum(axis=1).argmax()]
     span = _longest(best, LASTS)

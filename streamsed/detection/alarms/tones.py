@@ -15,6 +15,7 @@ from streamsed.detection.alarms.window import (
     PIEZO_BAND,
     TICKS,
     Window,
+    median,
     ratio,
 )
 
@@ -88,7 +89,7 @@ class Timbre:
         """A sounder gives one line. An insect's quick strokes give it side bands."""
         spectrum = self._spectrum
         beside = spectrum.take(self._pitch + _SIDE_BANDS, mode="clip").mean()
-        background = np.median(spectrum[PIEZO_BAND])
+        background = median(spectrum[PIEZO_BAND])
         return bool(beside - 1.3 * background < spectrum[self._pitch] * ratio(-22))
 
     @property
@@ -145,5 +146,5 @@ class Outline(NamedTuple):
 
 def _median(window: Window, frames: NDArray[np.intp]) -> Floats:
     spectra = window.last(TICKS)[frames[:: 1 + len(frames) // 30]]
-    median: Floats = np.sort(spectra, axis=0)[len(spectra) // 2] + FLOOR
-    return median
+    middle: Floats = np.sort(spectra, axis=0)[len(spectra) // 2] + FLOOR
+    return middle

@@ -1,7 +1,7 @@
 """The last seconds of a stream's spectra, which the patterns look at once a tick."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,12 @@ def bins(low_hz: float, high_hz: float) -> slice:
 
 def ratio(decibels: float) -> float:
     return float(10 ** (decibels / 10))
+
+
+def median(values: NDArray[Any]) -> Any:
+    """Along the last axis. On so few values, numpy's own takes five times as long."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
 
 
 KEPT = bins(0, 4400)
@@ -86,6 +92,8 @@ class Window:
 
     def last(self, ticks: int, band: slice | NDArray[np.intp] = KEPT) -> Floats:
         """(frames, bins of the band), oldest first."""
+        if not isinstance(band, slice) and band[-1] - band[0] == len(band) - 1:
+            band = slice(band[0], band[-1] + 1)  # picking bins one by one costs far more
         return self._ring[:, :, band][_ORDERS[self._slot][-ticks:]].reshape(ticks * TICK, -1)
 
     def _survey(self, most: Floats) -> None:
