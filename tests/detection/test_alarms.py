@@ -57,6 +57,13 @@ def test_one_cycle_of_three_pulses_counts_and_two_pulses_do_not(bundled, hz, pac
     assert heard(bundled, cycle(2)) == []
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_falling_whoop_out_of_noise_is_no_siren_that_has_turned(bundled, seed):
+    wave = tone(np.random.default_rng(seed), 1200 - 175 * times(4), 4, slope=1)
+    audio = np.roll(scene(wave, noise_db=0), 1000 * seed)
+    assert [each[0] for each in heard(bundled, audio)] == ["smoke_alarm"]
+
+
 def test_an_alarm_with_which_a_recording_begins_and_ends_is_heard(bundled):
     assert [each[:3] for each in heard(bundled, 0.1 * pulses(3200, THREE, 2.5))] == [
         ("smoke_alarm", 0, pytest.approx(2.5, abs=0.2))

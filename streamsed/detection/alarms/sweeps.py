@@ -79,7 +79,7 @@ def slow_whoop(track: Track, *, direction: int, goes_on: bool) -> Span | None:
         return span
     first_hz = BIN_HZ * lines[best, span[0]]
     before = track[max(0, span[0] - 15) : span[0]] - lines[best, span[0]]
-    if direction < 0 and np.count_nonzero(abs(before) < 10) > 8:
+    if direction < 0 and np.count_nonzero((abs(before[1:]) < 10) & (abs(np.diff(before)) < 2)) > 8:
         return None  # a siren has turned
     near = abs(track - lines[best]) < 6
     jumps = abs(np.diff(track))[near[1:] & near[:-1]] > 1  # as a band of noise's peak does
