@@ -29,7 +29,7 @@ class Series:
         """Call it each tick. Gives the carbon monoxide alarm, and the low battery."""
         if self._four and window.now > self._four.onset + CO_CYCLE.stop + JUDGED_AFTER * TICK:
             self._four = None
-        co = self._four and self._four_again(window, self._four)
+        co = self._four_again(window, self._four) if self._four else None
         peak = starts_a_tone(window, JUDGED_AFTER)
         burst = peak and Burst.at(window, peak.pitch, JUDGED_AFTER)
         if not burst or self._is_known(burst):
