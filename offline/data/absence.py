@@ -1,7 +1,7 @@
 """The ways in which labels say that a sound is not there."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from offline.data.dataset import Dataset, Recording
@@ -10,19 +10,32 @@ from streamsed.labels import spelled
 
 BACKGROUND = ("background", "background_noise")
 _NO_SOUND = re.compile(
-    r"backgrounds|negatives?|none|nothing|silence|absent|not_present|false_(positive|alarm|alert)s?"
-    r"|(no|non)_?(event|sound|label|call|detection|target)s?"
+    r"backgrounds|neg|negatives?|none|nothing|silence|absent|absence|not_present"
+    r"|false_(positive|alarm|alert)s?|(no|non)_?(event|sound|label|call|detection|target)s?"
 )
 _DENIAL = re.compile(r"(?:no|not|non)[_-](.+)|(.+)[_-](?:absent|not[_-]present)")
 _BLANK = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 
+_OF_THE_ROW = r"(?:(?:sound|event|label|class|species|call|target|annotation|detection) )?"
 # Not `verified`: there a no often means that nobody has looked yet.
-PRESENCE_COLUMNS = ("present", "is present", "presence", "correct", "is correct", "verdict")
-ABSENCE_COLUMNS = ("absent", "is absent", "absence", "not present", "false positive")
+PRESENCE_COLUMN = re.compile(
+    rf"{_OF_THE_ROW}(?:is )?(?:present(?: absent)?|presence(?: absence)?|correct|verdict)"
+)
+ABSENCE_COLUMN = re.compile(rf"{_OF_THE_ROW}(?:is )?(?:absent|absence|not present|false positive)")
+# These may hold anything, such as a date or a name. Only a clear no counts there.
+_FOUND_COLUMN = re.compile(
+    rf"{_OF_THE_ROW}(?:is )?(?:detected|heard|audible|found|occurs|(?:true )?positive)"
+)
+_REMARK_COLUMN = re.compile(
+    rf"{_OF_THE_ROW}(?:(?:review|valid|verif|confirm|check|occurrence)\w* ?)?"
+    r"(?:status|state|result|outcome|decision|type|notes?|comments?|remarks?)?"
+)
 _SAYS_PRESENT = ("present", "right", "correct", "accepted", "confirmed", "true positive", "tp")
-_SAYS_ABSENT = ("not present", "absent", "false positive", "incorrect", "rejected")
-_YES = ("1", "1 0", "yes", "y", "true", "t", "x", "positive")
-_NO = ("0", "0 0", "no", "n", "false", "f", "negative", "wrong", "fp")
+_SAYS_ABSENT = ("not present", "absent")
+_SAYS_WRONG = ("false positive", "false alarm", "incorrect", "rejected")
+_NEGATIVE = ("negative", "neg", "wrong", "fp")
+_YES = ("1", "1 0", "yes", "y", "true", "t", "x", "positive", "pos")
+_NO = ("0", "0 0", "no", "n", "false", "f", *_NEGATIVE)
 
 
 def is_background(label: str) -> bool:
@@ -37,18 +50,40 @@ def is_blank(cell: str) -> bool:
 
 
 def is_present(
-    row: Row, *, present: int | None, absent: int | None, others: Iterable[int]
+    row: Row, *, present: int | None, absent: int | None, others: Mapping[int, str]
 ) -> bool | None:
-    """What a row says of its own label; None if that is unclear, as for `UNCERTAIN`."""
+    """What a row says of its own label; None if that is unclear, as for `UNCERTAIN`.
+
+    `others` has the names of the columns that may hold a remark on it.
+    """
     column = absent if present is None else present
     answer = column_key(row[column])
-    if answer in _SAYS_ABSENT or any(column_key(row[each]) in _SAYS_ABSENT for each in others):
+    if answer in (*_SAYS_ABSENT, *_SAYS_WRONG):
         return False
+    if any(_denies(name, column_key(row[at])) for at, name in others.items()):
+        return False
+    if column is None:
+        for at, name in others.items():
+            if column_key(row[at]) in _SAYS_ABSENT:  # perhaps of the wind
+                raise row.error(
+                    f"{name!r} is {row[at]!r}; name that column present if it says so of the "
+                    "label, or else remove it"
+                )
     if column is None or answer in _SAYS_PRESENT or (present is None and not answer):
         return True
     if answer in (*_YES, *_NO) and not row[column].startswith("-"):
         return (answer in _YES) == (present is not None)
     return None
+
+
+def _denies(column: str, answer: str) -> bool:
+    if answer in _SAYS_WRONG:
+        return True
+    if answer not in (*_SAYS_ABSENT, *_NO):
+        return False
+    if _FOUND_COLUMN.fullmatch(column):
+        return True
+    return answer in (*_SAYS_ABSENT, *_NEGATIVE) and _REMARK_COLUMN.fullmatch(column) is not None
 
 
 def with_denials(dataset: Dataset, known: Iterable[str] = ()) -> Dataset:

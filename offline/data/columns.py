@@ -1,10 +1,11 @@
 """Which column of a label file holds what: by its header, or by position where it has none."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from offline.data.absence import ABSENCE_COLUMNS, PRESENCE_COLUMNS
+from offline.data.absence import ABSENCE_COLUMN, PRESENCE_COLUMN
 from offline.data.tables import Row, column_key, parse_seconds
 from streamsed.audio.folders import is_audio
 from streamsed.system.errors import suggestion
@@ -46,7 +47,7 @@ class Columns:
     file_offset: int | None = None  # Raven's, as its other times run on from file to file
     present: int | None = None
     absent: int | None = None
-    others: tuple[int, ...] = ()
+    others: Mapping[int, str] = field(default_factory=dict)
     several_labels: bool = False
 
 
@@ -86,6 +87,7 @@ def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -
     is_layer = onset is None and (file is None or find(*_OFFSET, "duration") is not None)
     if is_layer and "frame" in keys and "time" not in keys:
         raise header.error("its times count samples; export them in seconds")
+    others = {at: key for at, key in enumerate(keys) if at not in (label, file)}
     columns = Columns(
         onset=find("time") if is_layer else onset,
         offset=find(*_OFFSET),
@@ -97,9 +99,9 @@ def named_columns(header: Row, label_column: str | None, *, need_labels: bool) -
         measures=tuple(at for at, key in enumerate(keys) if _MEASURE.search(key)),
         duration=find("duration"),
         file_offset=find("file offset"),
-        present=None if (present := find(*PRESENCE_COLUMNS)) == label else present,
-        absent=find(*ABSENCE_COLUMNS),
-        others=tuple(at for at in range(len(keys)) if at not in (label, file)),
+        present=find(*filter(PRESENCE_COLUMN.fullmatch, others.values())),
+        absent=find(*filter(ABSENCE_COLUMN.fullmatch, others.values())),
+        others=others,
         several_labels=label is not None and keys[label] in ("event labels", "labels"),
     )
     # A table with no times labels whole clips; one with times we can't read must not pass as such.
