@@ -3,18 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.signal import spectrogram
 
 from offline.bits.windows import read_windows
 from streamsed.bits.inputs import levelled, unpack_bits
 from streamsed.bits.settings import InputSettings
-from streamsed.system.errors import StreamsedError
-from streamsed.system.files import atomic_path
+from streamsed.sinks.figure import check_picture_name, drawing
 from streamsed.system.text import printable
 
 _FRAME_LENGTH = 256
@@ -23,14 +19,12 @@ _FRACTION_BITS = {"float16": 10, "float32": 23}
 
 
 def plot_bits(path: Path, settings: InputSettings, out: Path) -> None:
-    if out.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise StreamsedError(f"{out}: a plot's name must end in .png, .svg, .pdf or the like")
+    check_picture_name(out)
     window = next(read_windows(path, settings))
     pcm = levelled(window.pcm, settings)[: max(window.fresh_length, _FRAME_LENGTH)]
     bits, rate = unpack_bits(pcm, settings.input), settings.sample_rate
     rows = settings.width // 4
-    with rc_context({"text.parse_math": False, "font.size": 8}):
-        figure = Figure(figsize=(12, 4.5 + 1.5 * rows), layout="constrained")
+    with drawing(out, (12, 4.5 + 1.5 * rows), texts=[path.name], font_pt=8) as figure:
         halves = figure.add_gridspec(2, height_ratios=[4.5, 1.5 * rows])
         above, below = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
         above.suptitle(f"{printable(path.name)} as {settings.input} at {rate} Hz", size=11)
@@ -56,8 +50,6 @@ def plot_bits(path: Path, settings: InputSettings, out: Path) -> None:
         for axes, bit in zip(grid.flat, reversed(range(settings.width)), strict=True):
             _draw_spectrogram(axes, bits[:, bit], rate, range_db=45)
             axes.set_title(f"bit {bit}{_role(bit, settings)}")
-        with atomic_path(out) as partial:
-            figure.savefig(partial, dpi=100)
 
 
 def _draw_spectrogram(axes: Axes, signal: ArrayLike, rate: int, *, range_db: float) -> None:

@@ -1,36 +1,25 @@
 """A picture of a recording: its spectrogram, its events and their directions."""
 
-import logging
-import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
-from matplotlib.ft2font import FT2Font
 
 from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Floats
 from streamsed.events import Event
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
+from streamsed.sinks.figure import check_picture_name, drawing
 from streamsed.sinks.sink import Sink, Update
 from streamsed.sinks.trails import FRAME_S, Mark, Trails
-from streamsed.system.errors import StreamsedError
-from streamsed.system.files import atomic_path
 from streamsed.system.text import printable
 
 MAX_COLUMNS = 4096
-OWN_FONT = "DejaVu Sans"
 SPECTROGRAM = FeatureSettings(mel_bands=96)
 # Where some frequencies lie on Slaney's mel scale, which has 45.25 mels at 8 kHz.
 _TICK_MELS = {"0.5": 7.5, "1": 15.0, "2": 25.08, "4": 35.16, "8": 45.25}
-
-log = logging.getLogger(__name__)
 
 
 class Plot(Sink):
@@ -39,8 +28,7 @@ class Plot(Sink):
     wants_audio, follow_hz = True, Trails.follow_hz
 
     def __init__(self, path: Path, *, title: str) -> None:
-        if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise StreamsedError(f"{path}: a plot's name must end in .png, .svg, .pdf or the like")
+        check_picture_name(path)
         self._path, self._title = path, title
         self._stages: tuple[Resampler, FrontEnd] | None = None
         self._columns = np.full((MAX_COLUMNS, SPECTROGRAM.mel_bands), -np.inf, np.float32)
@@ -72,10 +60,7 @@ class Plot(Sink):
         marks = self._trails.marks
         placed = [each for each in self._events if each.delay_us is not None]
         heights = [2.6, 0.4 + 0.28 * max(1, len(labels)), *([1.9] if marks or placed else [])]
-        fonts = _fonts_for(printable("".join([self._title, *labels])))
-        style = rc_context({"text.parse_math": False, "font.family": fonts})
-        with style, warnings.catch_warnings(action="ignore", category=UserWarning):
-            figure = Figure(figsize=(10, sum(heights) + 0.9), layout="constrained")
+        with drawing(self._path, (10, sum(heights) + 0.9), texts=[self._title, *labels]) as figure:
             axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
             self._draw_spectrogram(axes[0])
             _draw_events(axes[1], self._events, labels)
@@ -84,8 +69,6 @@ class Plot(Sink):
             elif placed:
                 _draw_delays(axes[2], placed, labels)
             axes[-1].set(xlabel="time (s)", xlim=(0, self._duration_s))
-            with atomic_path(self._path) as partial:
-                figure.savefig(partial, dpi=110)
 
     def _add(self, frames: Floats) -> None:
         while self._frames + len(frames) > MAX_COLUMNS * self._frames_per_column:
@@ -107,24 +90,6 @@ class Plot(Sink):
             floor = float(image.max()) - 16  # 70 dB
             axes.imshow(image, "magma", origin="lower", aspect="auto", extent=extent, vmin=floor)
         axes.set_yticks(list(_TICK_MELS.values()), list(_TICK_MELS))
-
-
-def _fonts_for(text: str) -> list[str]:
-    """matplotlib's own font, and installed ones for the characters that it lacks."""
-    missing, names = {ord(each) for each in text if not each.isascii()}, [OWN_FONT]
-    upright = [f for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)]
-    for font in sorted(upright, key=lambda font: (font.name != OWN_FONT, font.name)):
-        if not missing:
-            break
-        with suppress(OSError, RuntimeError):
-            found = missing & FT2Font(font.fname).get_charmap().keys()
-            if found and not font.name.startswith("Last Resort"):  # which has only boxes
-                missing -= found
-                names.append(font.name)
-    if missing:
-        characters = "".join(map(chr, sorted(missing)))
-        log.warning("no installed font has %s, so the plot shows boxes", characters)
-    return names
 
 
 def _draw_events(axes: Axes, events: list[Event], labels: list[str]) -> None:

@@ -11,7 +11,7 @@ from offline.detection.experiment.settings import Experiment
 from offline.detection.experiment.trials import ALSO_STREAMED, CONFIGURED, Pooled
 from offline.detection.metrics.segments import SegmentCounts
 from offline.training.tables import markdown_table, mean_and_spread
-from streamsed.system.files import atomic_path
+from streamsed.sinks.figure import drawing
 
 MEAN = "mean"
 
@@ -75,7 +75,11 @@ def table(rows: Sequence[str], columns: dict[str, Column]) -> str:
 
 def plot(rows: Sequence[str], columns: dict[str, Column], path: Path) -> None:
     """A mark for each mean over the seeds, with a line from the lowest seed to the highest."""
-    figure = Figure(figsize=(10, 1.8 + 0.35 * len(rows)), layout="constrained")
+    with drawing(path, (10, 1.8 + 0.35 * len(rows)), texts=[*rows, *columns]) as figure:
+        _draw(figure, rows, columns)
+
+
+def _draw(figure: Figure, rows: Sequence[str], columns: dict[str, Column]) -> None:
     panels = figure.subplots(1, 2, sharey=True)
     for index, (name, column) in enumerate(columns.items()):
         heights = np.array([rows.index(row) for row in column]) + 0.6 * (index + 0.5) / len(columns)
@@ -86,11 +90,7 @@ def plot(rows: Sequence[str], columns: dict[str, Column], path: Path) -> None:
     for panel, title in zip(panels, ("segment error rate", "segment F (%)"), strict=True):
         panel.set_xlabel(title)
         panel.grid(alpha=0.3)
-    panels[0].set_yticks(np.arange(len(rows)) + 0.3, rows, parse_math=False)
+    panels[0].set_yticks(np.arange(len(rows)) + 0.3, rows)
     panels[0].invert_yaxis()
     if len(columns) > 1:
-        legend = figure.legend(panels[0].lines, columns, loc="outside upper center", ncols=4)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=110)
+        figure.legend(panels[0].lines, columns, loc="outside upper center", ncols=4)
