@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
@@ -54,6 +55,9 @@ def cached_array(key: str, compute: Callable[[], NDArray[Any]]) -> Path:
     """The .npy file of `compute()`, which runs only if the cache lacks `key`."""
     path = cache_path("arrays", f"{key}.npy")
     if not path.exists():
+        array = np.asarray(compute(), order="C")
         with atomic_path(path) as partial, partial.open("wb") as file:
-            np.save(file, compute())
+            # Not `np.save`, whose error on a full disk has no cause.
+            write_array_header_1_0(file, header_data_from_array_1_0(array))
+            file.write(array.data)
     return path

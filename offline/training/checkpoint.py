@@ -1,5 +1,6 @@
 """A run's state between two epochs, in a file that holds only tensors and plain values."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -51,9 +52,9 @@ def save_checkpoint(
         "losses": history.losses,
         "figures": history.figures,
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(state, file)
+    torch.save(state, saved := io.BytesIO())  # to a full disk, it would raise a RuntimeError
+    with atomic_path(path) as partial:
+        partial.write_bytes(saved.getbuffer())
 
 
 def load_checkpoint(

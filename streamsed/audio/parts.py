@@ -17,6 +17,7 @@ from streamsed.audio import chunked
 from streamsed.audio.bytestream import BLOCK_BYTES, ByteStream
 from streamsed.audio.joins import HEAD_BYTES, finder_for, until_next_part
 from streamsed.audio.mending import mended
+from streamsed.system.files import naming
 
 # A playlist among the bytes must open nothing.
 _OPTIONS = {"protocol_whitelist": "none", "ignore_length": "1"}
@@ -42,8 +43,9 @@ def open_parts(
             kind = form or known_format(part.peek(HEAD_BYTES))
             if _has_index_at_end(part):
                 file = stack.enter_context(tempfile.TemporaryFile())
-                file.writelines(part.take())
-                file.seek(0)
+                with naming(tempfile.gettempdir()):
+                    file.writelines(part.take())
+                    file.seek(0)
             try:
                 container = av.open(
                     file,

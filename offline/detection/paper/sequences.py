@@ -13,6 +13,7 @@ from offline.detection.paper.settings import Augmentation, LstmSettings
 from offline.training.cache import cache_path
 from streamsed.audio.samples import Floats
 from streamsed.system.errors import StreamsedError
+from streamsed.system.files import naming
 
 _NEPERS_PER_DB = math.log(10) / 10
 
@@ -30,7 +31,7 @@ class Sequences:
         self._inputs = step * self._size
         self._width = self._inputs + len(dataset.labels)
         # Not in the system's temporary folder, which is often held in memory.
-        self._file = TemporaryFile(dir=cache_path("arrays", ""), buffering=0)  # noqa: SIM115
+        self._file = TemporaryFile(dir=(folder := cache_path("arrays", "")))  # noqa: SIM115
         steps, sums = 0, np.zeros((2, self._size))
         for recording in dataset.recordings:
             features = frames(recording)
@@ -39,7 +40,10 @@ class Sequences:
             targets = event_roll(
                 recording.annotations, dataset.labels, duration_s=count * step_s, segment_s=step_s
             )
-            np.hstack([features.reshape(count, self._inputs), targets]).tofile(self._file)
+            rows = np.hstack([features.reshape(count, self._inputs), targets])
+            with naming(folder):
+                self._file.write(rows.ravel().data)
+                self._file.flush()
             sums += features.sum(0, np.float64), np.square(features, dtype=np.float64).sum(0)
             steps += count
         if steps < self._length:
