@@ -59,7 +59,7 @@ def without_secrets(text: str) -> str:
 
 def without_typed_secrets(complaint: str, words: Sequence[str]) -> str:
     """A complaint about a command line, which may quote any piece of a URL among its `words`."""
-    if not any(re.search(_START, word, re.IGNORECASE) for word in words):
+    if not re.search(rf"{_START}|:.*@", " ".join(words), re.IGNORECASE):  # a broker needs no scheme
         return complaint
     # Without quotes, a space in a password leaves its end as a word of its own.
     if "extra argument" in complaint or re.search(rf"@|{_START}", complaint, re.IGNORECASE):

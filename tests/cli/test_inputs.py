@@ -76,6 +76,7 @@ def test_a_cut_off_recording_is_warned_of_on_each_rerun(toy_words, tmp_path):
         ("live", "--input", "rtsp://me:my", "s3cret@127.0.0.1/a"),
         ("replay", "--no-publish", "rtsp://me:my", "s3cret@127.0.0.1/a"),
         ("rtsp://me:my s3cret@127.0.0.1/a",),
+        ("live", "--mqtt", "me:my", "s3cret@127.0.0.1"),
     ],
 )
 def test_a_misplaced_url_shows_no_password(words):
