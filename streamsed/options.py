@@ -1,6 +1,7 @@
 """A user's choices about detection, and how they change a model's own settings."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
@@ -80,7 +81,8 @@ class DetectionOptions(Settings):
     @classmethod
     def _are_zones(cls, value: Any) -> Any:
         words = value if isinstance(value, list | tuple) else [] if value is None else [value]
-        zones = [zone for word in words for zone in str(word).split(",")]
+        # A label may have commas, so only one that follows a span separates.
+        zones = [zone for word in words for zone in re.findall(r"(.*?\.\.[^,]*|.+),?", str(word))]
         for zone in zones:
             parse_zone(zone)
         return zones

@@ -93,3 +93,8 @@ def test_info_lists_the_added_labels_and_the_groups(capsys):
     show_info()
     lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
     assert "dog" in lines["alerts"] and "only when asked for" in lines["loud"]
+
+
+def test_a_zone_may_name_a_label_with_a_comma():
+    options = DetectionOptions(ignore="Chewing, mastication=10..20.5,-30..30")
+    assert options.ignore == ("Chewing, mastication=10..20.5", "-30..30")
