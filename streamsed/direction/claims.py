@@ -22,6 +22,7 @@ TRIAL_MEMORY, RECENT_MEMORY, FRESH_MEMORY = 0.7, 0.9, 0.6  # at each trial, and 
 # A further source has the label too if it is this strong beside the first, and if its logit by
 # itself is this high and this near to the best.
 MIN_SHARE, MIN_LOGIT, MAX_DEFICIT = 0.07, -0.3, 1.0
+NO_ECHO, LONE_SHARE = 0.65, 0.015  # one that mostly led may be this much weaker
 PAUSE_S = 1.0
 UNSETTLED = 40  # the weight that its mean place keeps when a source moves
 
@@ -48,6 +49,10 @@ class Claim:
     @property
     def deficit(self) -> float:
         return max(0, -self.margin)
+
+    @property
+    def is_no_echo(self) -> bool:
+        return self.leading > NO_ECHO * self.strength
 
     def add(self, sighting: Sighting, look: Look, *, far: float) -> None:
         """Its source has moved if it is `far` from its mean place."""
@@ -118,7 +123,7 @@ def owners(claims: list[Claim], *, latest: bool, is_tone: bool) -> list[tuple[Cl
         for each in sorted(odds, key=lambda each: -odds[each])
         if each is first
         or (
-            leads[each] > MIN_SHARE * leads[first]
+            leads[each] > (LONE_SHARE if each.is_no_echo else MIN_SHARE) * leads[first]
             and each.logit > MIN_LOGIT
             and each.deficit < MAX_DEFICIT
         )

@@ -65,7 +65,8 @@ class Suspects:
         has the label not at all."""
         claims = self.claims.values()
         least = MIN_SHARE * max((each.recent for each in claims), default=0)
-        heard = [each for each in claims if each.heard_s > now_s - TRIAL_S and each.recent > least]
+        heard = [each for each in claims if each.heard_s > now_s - TRIAL_S]
+        heard = [each for each in heard if each.recent > least or each.is_no_echo]
         if new := [each.began_s for each in heard if not each.trials]:
             self._wait_s = FIRST_RETRIAL_S
         elif not heard or (len(heard) == 1 and heard[0].margin > SETTLED_MARGIN):

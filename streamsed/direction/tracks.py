@@ -12,13 +12,14 @@ import numpy as np
 
 from streamsed.audio.samples import Floats
 from streamsed.direction.evidence import Cells
-from streamsed.direction.grid import Grid, Point
+from streamsed.direction.grid import SAME_DISTANCE, Grid, Point
 
 BIRTH, CLEAR = 5.0, 15.0  # the evidence that makes a source, and that leaves no doubt
 OVERHEAD, OVERHEAD_BIRTH = 0.35, 14.0
 PAIR_GAIN, PAIR_CREDIT = 1.7, 4.0  # a pair never has much evidence, and is asked for less
 HEARD = 1.5  # the evidence, in one look, that a source sounded
 MAX_RIVAL = 0.85  # a second peak as high as this share of the first may be the true one
+LOST_S, STRAY = 0.5, 0.52  # a source that has been silent so long may turn up this far away
 UNEXPLAINED_S = 1.5  # how long evidence that is too weak for a source is remembered
 ASLEEP_S, FORGOTTEN_S, MAX_TRACKS = 2.0, 60.0, 8
 # Of the Kalman filter, in radians and seconds.
@@ -152,6 +153,9 @@ class Tracks:
         grid, now_s = self._grid, self._time_s
         known = [each for each in self._tracks if now_s - each.heard_s < FORGOTTEN_S]
         same = [each for each in known if not grid.apart(index)[grid.nearest(each.point(now_s))]]
+        stray = STRAY * grid.same / SAME_DISTANCE
+        lost = [each for each in known if LOST_S < now_s - each.heard_s < ASLEEP_S + 1]
+        same = same or [each for each in lost if math.dist(each.point(now_s), point) < stray][:1]
         others = [each for each in known if each not in same]
         if len(others) >= MAX_TRACKS:
             others.remove(min(others, key=lambda each: each.heard_s))

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamsed import Detector, StreamsedError
-from streamsed.config import Config
+from streamsed.audio import schemes
+from streamsed.config import Config, SourceConfig
 from streamsed.direction.microphones import PRESETS, parse_array
 from tests.signals import RATE
 from tests.spaces import detect, heard, sound, turn
@@ -64,6 +65,21 @@ def test_a_preset_picks_its_devices_raw_channels_unless_they_are_named(toy):
         detector = Detector(toy, sample_rate=RATE, **options)
         found = [(e.label, e.azimuth_deg) for e in detector.process(audio)]
         assert found == [("high", pytest.approx(70, abs=1))] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "opened"),
+    [
+        ({"array": "respeaker-usb"}, 6),
+        ({"array": WIDE}, 3),
+        ({"array": WIDE, "channels": "2,5,3"}, 5),
+    ],
+)
+def test_a_device_is_opened_with_the_channels_that_its_array_needs(
+    toy, monkeypatch, options, opened
+):
+    monkeypatch.setattr(schemes, "Microphone", lambda *_, channels, **__: channels)
+    assert schemes.open_source(SourceConfig.checked(options), toy.info) == opened
 
 
 def test_int16_blocks_are_heard_as_the_same_floats(toy):

@@ -38,6 +38,12 @@ def test_sources_of_one_label_are_one_event_with_several_directions(toy, places)
     assert off.azimuth_deg == off.directions[0].azimuth_deg
 
 
+def test_a_brief_source_beside_a_long_one_is_listed(toy):
+    long = heard(sound(length=4, seconds=7), 0) * (np.arange(7 * RATE) // 8000 != 5)[:, None]
+    _, off = detect(toy, long + heard(sound(at=2.55, length=0.3, seconds=7, seed=1), 45))
+    assert [each.azimuth_deg for each in off.directions] == pytest.approx([0, 45], abs=3)
+
+
 def test_a_source_that_returns_has_its_old_track(toy):
     turns = [heard(sound(seconds=4), place) for place in (30, -100, 30)]
     ons = detect(toy, np.concatenate(turns))[::2]
