@@ -17,7 +17,6 @@ import numpy as np
 import typer
 
 from benchmarks.direction import cost, figures, recordings
-from benchmarks.direction.peers import PEERS
 from benchmarks.direction.rooms import ARRAYS
 from benchmarks.direction.scenes import Stage
 from benchmarks.direction.trials import PeerErrors, Trial
@@ -34,7 +33,7 @@ KINDS = (
     ("elsewhere", 12, figures.elsewhere),
     ("unplaced", 6, figures.unplaced),
 )
-MIN_APART_DEG = 40
+KINDS_FOR_LINES, MIN_APART_DEG = ("one", "overlap", "television", "elsewhere"), 40
 
 
 class Warnings(logging.Handler):
@@ -51,14 +50,24 @@ def show(*cells):
 
 
 def measure(figure, scenes, microphones, model, answers):
+    """Each row's name and cell. The peers' figures follow ours, in brackets."""
     peers = PeerErrors(answers)
     trials = (Trial(scene, microphones, model, peers) for scene in scenes)
     # A line folds the room in half, which can bring two sources together.
     trials = (each for each in trials if microphones.dimensions > 1 or _are_apart(each.truths))
     for name, ours, of_peer in figure(trials):
-        theirs = [of_peer(np.array(e)) if of_peer and e else "" for e in peers.errors.values()]
-        show(name, ours, *theirs)
+        theirs = [of_peer(np.array(e)).split()[0] for e in peers.errors.values() if of_peer and e]
+        yield name, f"{ours} [{', '.join(theirs)}]" if theirs else ours
     peers.save()
+
+
+def tabulate(columns):
+    """From each column's cells by kind of scene and name of row."""
+    show("Figure", *columns)
+    print("|---" * (1 + len(columns)) + "|")
+    for row in dict.fromkeys(row for cells in columns.values() for row in cells):
+        show(row[1], *(cells.get(row, "") for cells in columns.values()))
+    print()
 
 
 def _are_apart(truths):
@@ -76,25 +85,31 @@ def main(
     part, network, warnings = "design" if design else "final", Model.load(model), Warnings()
     logging.getLogger("streamsed").addHandler(warnings)
     cache.mkdir(parents=True, exist_ok=True)
-    for name in parts or [*ARRAYS, *["real"] * bool(real), "cost"]:
-        print(f"\n{name}\n")
-        if name == "cost":
-            show("ms of CPU for a second", "Mono", "Four microphones", "Ratio")
-            for row in cost.rows(Stage(data, cache, part, cost.ARRAY), network):
-                show(*row)
-            continue
-        show("Figure", "streamsed", *PEERS)
-        answers, warnings.count = cache / f"peers-{name}.json", 0
-        if name == "real":
-            for talkers in (1, 2, 3):
-                scenes = recordings.scenes(real, talkers, part)
-                measure(figures.talkers, scenes, recordings.MICROPHONES, network, answers)
-        else:
-            stage, is_line = Stage(data, cache, part, name), ARRAYS[name].dimensions == 1
-            for kind, per_room, figure in KINDS:
-                if not is_line or kind in ("one", "overlap", "television", "elsewhere"):
-                    measure(figure, stage.scenes(kind, per_room), ARRAYS[name], network, answers)
-        show("False warnings of the self-check", str(warnings.count), "", "")
+    parts = parts or [*ARRAYS, *["real"] * bool(real), "cost"]
+    if unknown := {*parts} - {*ARRAYS, *["real"] * bool(real), "cost"}:
+        raise SystemExit(f"no part is called {min(unknown)}; `real` needs --real")
+    columns = {name: {} for name in ARRAYS if name in parts}
+    for name, cells in columns.items():
+        stage, answers = Stage(data, cache, part, name), cache / f"peers-{name}.json"
+        for kind, per_room, figure in KINDS:
+            if ARRAYS[name].dimensions > 1 or kind in KINDS_FOR_LINES:
+                rows = measure(figure, stage.scenes(kind, per_room), ARRAYS[name], network, answers)
+                cells |= {(kind, row): cell for row, cell in rows}
+    if columns:
+        tabulate(columns)
+    if "real" in parts:
+        cells, answers = {}, cache / "peers-real.json"
+        for talkers in (1, 2, 3):
+            scenes = recordings.scenes(real, talkers, part)
+            rows = measure(figures.talkers, scenes, recordings.MICROPHONES, network, answers)
+            cells |= {(talkers, row): cell for row, cell in rows}
+        tabulate({"ReSpeaker USB": cells})
+    print(f"The self-check gave {warnings.count} false warnings.\n")
+    if "cost" in parts:
+        show("ms of CPU for a second of audio", "Mono", "Four microphones", "Ratio")
+        print("|---" * 4 + "|")
+        for row in cost.rows(Stage(data, cache, part, cost.ARRAY), network):
+            show(*row)
 
 
 if __name__ == "__main__":

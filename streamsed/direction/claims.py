@@ -16,12 +16,12 @@ MAX_NEWNESS = MAX_MARGIN = 2.0
 # The odds of a source that was not found. Beyond an ample strength, more does not count against it.
 UNPLACED_ODDS, AMPLE = 27.0, 120.0
 # A source that is neither new nor has the label more than the rest may merely be the loudest.
-SIGN, NO_SIGN, MIN_MARGIN = 0.25, 3.0, -1.5
+SIGN, NO_SIGN, MIN_MARGIN = 0.25, 5.0, -1.5
 TONE_STRENGTH, MIN_TONE_MARGIN = 40.0, 0.0
 TRIAL_MEMORY, RECENT_MEMORY, FRESH_MEMORY = 0.7, 0.9, 0.6  # at each trial, and at each look
 # A further source has the label too if it is this strong beside the first, and if its logit by
 # itself is this high and this near to the best.
-MIN_SHARE, MIN_LOGIT, MAX_DEFICIT = 0.07, -0.3, 1.0
+MIN_SHARE, MIN_LOGIT, MAX_DEFICIT = 0.07, -0.7, 1.0
 NO_ECHO, LONE_SHARE = 0.65, 0.015  # one that mostly led may be this much weaker
 PAUSE_S = 1.0
 UNSETTLED = 40  # the weight that its mean place keeps when a source moves

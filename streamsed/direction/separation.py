@@ -12,11 +12,11 @@ from streamsed.model import Model
 
 SHARPNESS, LEAST_GAIN, OUTSIDE_GAIN = 10, 0.05, 0.3
 HISS = 0.12  # of the spread of the mixture's magnitudes
-SURE, SURE_SLOPE = 1.0, 0.3  # beyond this logit, differences count less
+SURE, SURE_SLOPE = 0.75, 0.3  # beyond this logit, differences count less
 
 
 class Verdict(NamedTuple):
-    logit: float  # of the label, in one source
+    logit: float  # of the label in one source, above that of its threshold
     margin: float  # over the best of the other sources
 
 
@@ -59,9 +59,10 @@ def listen(model: Model, waves: Floats) -> Floats:
     return model.run(np.stack(features), model.initial_state(len(waves))).scores
 
 
-def verdicts(scores: Floats) -> list[Verdict]:
+def verdicts(scores: Floats, threshold: float) -> list[Verdict]:
     """From each source's score of one label."""
-    scores = np.clip(scores, 1e-3, 1 - 1e-6)
-    logits = np.log(scores / (1 - scores))
+    shares = np.clip([*scores.tolist(), threshold], 1e-3, 1 - 1e-6)
+    logits = np.log(shares / (1 - shares))
+    logits = logits[:-1] - logits[-1]
     own = np.minimum(logits, SURE + (logits - SURE) * SURE_SLOPE).tolist()
     return [Verdict(logit, logit - max(own[:at] + own[at + 1 :])) for at, logit in enumerate(own)]

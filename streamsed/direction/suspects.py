@@ -65,7 +65,7 @@ class Suspects:
         has the label not at all."""
         claims = self.claims.values()
         least = MIN_SHARE * max((each.recent for each in claims), default=0)
-        heard = [each for each in claims if each.heard_s > now_s - TRIAL_S]
+        heard = [each for each in claims if each.heard_s > now_s - TRIAL_TAIL_S]
         heard = [each for each in heard if each.recent > least or each.is_no_echo]
         if new := [each.began_s for each in heard if not each.trials]:
             self._wait_s = FIRST_RETRIAL_S
@@ -118,6 +118,7 @@ class Suspects:
         scores = self._finder.scores_at(distinct, start_s, stop_s)[..., self._column]
         tail = min(TRIAL_TAIL_S, stop_s - since_s) / self._finder.model.info.step_s
         if scores.size:
-            found = verdicts(scores[:, -max(LEAST_TAIL_STEPS, round(tail)) :].mean(axis=1))
+            means = scores[:, -max(LEAST_TAIL_STEPS, round(tail)) :].mean(axis=1)
+            found = verdicts(means, self._finder.model.info.classes[self._column].threshold)
             for claim, index in zip(claims, indices, strict=True):
                 claim.judge(found[distinct.index(index)])

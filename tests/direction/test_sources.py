@@ -39,8 +39,8 @@ def test_sources_of_one_label_are_one_event_with_several_directions(toy, places)
 
 
 def test_a_brief_source_beside_a_long_one_is_listed(toy):
-    long = heard(sound(length=4, seconds=7), 0) * (np.arange(7 * RATE) // 8000 != 5)[:, None]
-    _, off = detect(toy, long + heard(sound(at=2.55, length=0.3, seconds=7, seed=1), 45))
+    long = heard(sound(length=3, seconds=14) + sound(at=5, length=7, seconds=14), 0)
+    _, off = detect(toy, long + heard(sound(at=4.1, length=0.8, seconds=14, seed=1), 45))
     assert [each.azimuth_deg for each in off.directions] == pytest.approx([0, 45], abs=3)
 
 
