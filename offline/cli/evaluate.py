@@ -18,17 +18,18 @@ from offline.detection.evaluation.score_tables import ScoreTables
 from offline.detection.evaluation.systems import DeployedModel, System
 from offline.detection.evaluation.text import as_text
 from streamsed.cli.progress import progress_bar
-from streamsed.cli.shared_options import Channels, Hold, ModelFile, Threshold, overrides
+from streamsed.cli.shared_options import (
+    Channels,
+    Hold,
+    MinDuration,
+    ModelFile,
+    Sensitivity,
+    Threshold,
+    overrides,
+)
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
-
-MinDuration = Annotated[
-    list[str] | None, typer.Option(help="As in live and replay.", metavar="[LABEL=]S")
-]
-Sensitivity = Annotated[
-    str | None, typer.Option(help="As in live and replay.", metavar="low|normal|high")
-]
 
 
 @with_data_options

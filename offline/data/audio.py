@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from offline.data.dataset import Recording
 from offline.training.cache import cached_array, fingerprint
 from streamsed.audio.decoder import Decoder, load_audio
-from streamsed.audio.resampler import Resampler
 from streamsed.audio.samples import Samples
 from streamsed.features.settings import FeatureSettings
 from streamsed.system.errors import StreamsedError
@@ -29,11 +28,7 @@ class Sound(NamedTuple):
 def read_blocks(path: Path, sample_rate: int, block_s: float = 4) -> Iterator[Samples]:
     """(samples, channels) at `sample_rate`, about `block_s` at a time; a block may be empty."""
     with Decoder(path) as decoder:
-        resampler = Resampler(
-            from_rate=decoder.sample_rate, to_rate=sample_rate, channels=decoder.channels
-        )
-        yield from map(resampler.process, decoder.blocks(block_s))
-        yield resampler.flush()
+        yield from decoder.resampled(sample_rate, block_s)
 
 
 def read_mono(path: Path, sample_rate: int = SAMPLE_RATE) -> Samples:

@@ -21,7 +21,7 @@ from scipy.signal import oaconvolve
 from offline.data.audio import read_mono
 from offline.data.scenes.clips import ON, Clip, prepare_clip
 from offline.training.cache import cache_path, fingerprint
-from streamsed.audio.folders import find_audio
+from streamsed.audio.folders import find_files
 from streamsed.audio.samples import Samples
 from streamsed.system.errors import StreamsedError
 from streamsed.system.settings import Settings
@@ -65,7 +65,7 @@ def build_scenes(data: Path, settings: BinauralSettings, *, folds: int) -> Path:
         raise StreamsedError(
             f"{data}: needs ESC-10 in {settings.clips}/ and AIR 1.4 in {settings.responses}/"
         )
-    clips = find_audio(data / settings.clips)
+    clips = find_files(data / settings.clips)
     names = [(path.parent.name, path.name) for path in clips]
     folder = cache_path("scenes", fingerprint(settings, folds, names, clips, responses))
     if not folder.exists():

@@ -1,6 +1,5 @@
 """Holds each recording's labels against its audio."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from offline.data.label_files import Mark
 from offline.data.layouts.entries import Entry
 from streamsed.audio.decoder import Decoder
 from streamsed.system.errors import StreamsedError
+from streamsed.system.receipts import file_hash
 
 # Labels are rounded, and codecs pad or trim a frame or two. So much is cut off without a word.
 OVERHANG_S = 0.1
@@ -29,8 +29,7 @@ def checked_recording(entry: Entry, rename: Callable[[str], str]) -> Recording:
         duration_s = max((mark.times_s[1] for mark in entry.marks if mark.times_s), default=0.0)
     else:
         duration_s, rate = _duration_and_rate(entry.audio)
-        with entry.audio.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_hash(entry.audio)
     sounds = [
         m for m in entry.marks if rename(m.label) or (not m.label and (m.is_point or m.is_unclear))
     ]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -13,7 +12,8 @@ from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from streamsed.system.files import atomic_path
+from streamsed.system.files import atomic_path, cache_folder
+from streamsed.system.receipts import file_hash
 
 
 def fingerprint(*parts: object) -> str:
@@ -28,8 +28,7 @@ def fingerprint(*parts: object) -> str:
 
 def _plain(part: object) -> object:
     if isinstance(part, Path):
-        with part.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(part)
     if isinstance(part, np.ndarray | np.generic):
         return str(part.dtype), part.shape, hashlib.sha256(part.tobytes()).hexdigest()
     if isinstance(part, BaseModel):
@@ -40,9 +39,7 @@ def _plain(part: object) -> object:
 
 
 def cache_path(subject: str, name: str) -> Path:
-    """`~/.cache/streamsed/<subject>/<name>`, or the same under `$XDG_CACHE_HOME`."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamsed", subject)
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder := cache_folder() / subject).mkdir(parents=True, exist_ok=True)
     return folder / name
 
 

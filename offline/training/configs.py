@@ -1,11 +1,11 @@
 """Finds a config by the name of one that ships, or by its path."""
 
-import tomllib
 from collections.abc import Collection
 from importlib.resources import files
 from pathlib import Path
 
 from streamsed.system.errors import StreamsedError, suggestion
+from streamsed.system.settings import read_toml
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -25,10 +25,7 @@ def find_config(name_or_file: str) -> Path:
 
 def config_kind(path: Path, *, among: Collection[str]) -> str:
     """The config's `kind`, which says what reads the rest of it."""
-    try:
-        kind = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("kind")
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise StreamsedError(f"{path}: not a TOML file in UTF-8: {error}") from None
+    kind = read_toml(path).get("kind")
     if not isinstance(kind, str) or kind not in among:
         wanted = " or ".join(map(repr, among))
         raise StreamsedError(f"{path}: this command needs a config of kind {wanted}, not {kind!r}")

@@ -90,6 +90,14 @@ class Decoder:
         if self.is_damaged:
             log.warning("%s is cut off or damaged; read %.2f s of it", self.path, read_s)
 
+    def resampled(self, sample_rate: int, block_s: float = 1.0) -> Iterator[Samples]:
+        """The same at `sample_rate`; a block may be empty."""
+        resampler = Resampler(
+            from_rate=self.sample_rate, to_rate=sample_rate, channels=self.channels
+        )
+        yield from map(resampler.process, self.blocks(block_s))
+        yield resampler.flush()
+
     def close(self) -> None:
         self._opened.close()
 
@@ -162,8 +170,4 @@ def load_audio(
     """A whole file as (samples, channels) and its rate, which is `sample_rate` if that is given."""
     with Decoder(path, track=track) as decoder:
         rate = sample_rate or decoder.sample_rate
-        resampler = Resampler(
-            from_rate=decoder.sample_rate, to_rate=rate, channels=decoder.channels
-        )
-        blocks = [resampler.process(block) for block in decoder.blocks()]
-    return np.concatenate([*blocks, resampler.flush()]), rate
+        return np.concatenate([*decoder.resampled(rate)]), rate

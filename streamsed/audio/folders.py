@@ -14,8 +14,13 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
-def find_audio(folder: Path, *, on_error: Callable[[OSError], None] | None = None) -> list[Path]:
-    """The recordings below `folder`, sorted. Links are followed, except around a loop.
+def find_files(
+    folder: Path,
+    is_wanted: Callable[[Path], bool] = is_audio,
+    *,
+    on_error: Callable[[OSError], None] | None = None,
+) -> list[Path]:
+    """Those below `folder`, sorted, less hidden ones. Links are followed, except around a loop.
 
     A subfolder that can't be read is an error, unless there is an `on_error` to tell.
     """
@@ -31,7 +36,7 @@ def find_audio(folder: Path, *, on_error: Callable[[OSError], None] | None = Non
                 raise
             on_error(error)
             return
-        yield from (each for each in entries if each not in folders and is_audio(each))
+        yield from (each for each in entries if each not in folders and is_wanted(each))
         for each in folders:
             if each.name != "lost+found":
                 yield from walk(each, above | {real})

@@ -5,7 +5,6 @@ showed are kept in a file, and ALSA is asked which cards are in use.
 """
 
 import json
-import os
 import re
 from collections import Counter
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsed.audio.devices import BUSY, GONE, Device, lasting_name, portaudio
-from streamsed.system.files import atomic_path
+from streamsed.system.files import atomic_path, cache_folder
 
 ALSA = Path("/proc/asound")
 
@@ -49,8 +48,7 @@ def is_settled(device: Device, inputs: list[Device]) -> bool:
 
 
 def _listing() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(cache, "streamsed", "devices.json")
+    return cache_folder() / "devices.json"
 
 
 def _shown() -> dict[str, int]:

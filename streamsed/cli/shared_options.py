@@ -12,6 +12,7 @@ from streamsed.labels import EVERY_LABEL
 from streamsed.options import DetectionOptions
 from streamsed.system.errors import StreamsedError
 
+Command = Callable[..., None]
 ModelFile = Annotated[
     Path | None, Option("--model", help="A model file in place of the bundled one.")
 ]
@@ -22,6 +23,14 @@ Threshold = Annotated[
 Hold = Annotated[
     list[str] | None,
     Option(metavar="[LABEL=]S", help="Seconds of pause that an event outlasts. May be repeated."),
+]
+MinDuration = Annotated[
+    list[str] | None,
+    Option(metavar="[LABEL=]S", help="Seconds that a sound must last. May be repeated."),
+]
+Sensitivity = Annotated[
+    str | None,
+    Option(metavar="low|normal|high", help="For about 0.5, 2 or 10 false alerts an hour."),
 ]
 Channels = Annotated[str | None, Option(metavar="1,2", help="The channels to use, in this order.")]
 Publish = Annotated[
@@ -40,54 +49,57 @@ Device = Annotated[
 ]
 
 
-def _option(kind: Any, metavar: str, help: str) -> Any:
+def option(kind: Any, metavar: str, help: str) -> Any:
     return Annotated[kind | None, Option(metavar=metavar, help=help)]
 
 
 # By config key, but for `no_publish`.
 SHARED = {
     "model": ModelFile,
-    "labels": _option(list[str], "A,B", "Report only these labels or groups."),
+    "labels": option(list[str], "A,B", "Report only these labels or groups."),
     "threshold": Threshold,
     "hold": Hold,
-    "min_duration": _option(
-        list[str], "[LABEL=]S", "Seconds that a sound must last to be reported. May be repeated."
-    ),
-    "sensitivity": _option(
-        str, "low|normal|high", "The set of thresholds: about 0.5, 2 or 10 false alerts an hour."
-    ),
-    "loud_db": _option(float, "DB", "Report `loud` this far above the usual level. Default: 20"),
+    "min_duration": MinDuration,
+    "sensitivity": Sensitivity,
+    "loud_db": option(float, "DB", "Report `loud` this far above the usual level. Default: 20"),
     "channels": Channels,
-    "track": _option(int, "N", "Which audio track, from 1. Default: the one a player takes"),
-    "spacing": _option(float, "METRES", "Between the two microphones; gives azimuths."),
-    "array": _option(str, "NAME|X,Y;X,Y...", "A preset, or the microphones' positions in metres."),
-    "ignore": _option(
+    "track": option(int, "N", "Which audio track, from 1. Default: the one a player takes"),
+    "spacing": option(float, "METRES", "Between the two microphones; gives azimuths."),
+    "array": option(str, "NAME|X,Y;X,Y...", "A preset, or the microphones' positions in metres."),
+    "ignore": option(
         list[str], "[LABEL=]FROM..TO", "No events from these azimuths. May be repeated."
     ),
-    "follow": _option(float, "HZ", "Send each open event's directions this often."),
-    "name": _option(str, "NAME", "The source's name in messages."),
+    "follow": option(float, "HZ", "Send each open event's directions this often."),
+    "name": option(str, "NAME", "The source's name in messages."),
     "publish": Publish,
     "no_publish": NoPublish,
     "wait_subscribers": WaitSubscribers,
-    "mqtt": _option(str, "URL", "Also publish to this broker: mqtt://HOST or mqtts://"),
-    "log": _option(Path, "FILE", "Append events as lines of JSON."),
-    "clips": _option(Path, "DIR", "Save each event's audio here."),
-    "clips_max_mb": _option(float, "MB", "The size that clips keep to. Default: 1000"),
-    "history": _option(Path, "DIR", "Keep each event with its audio, and apply the marks."),
-    "history_max_mb": _option(float, "MB", "The size that the history keeps to. Default: 2000"),
+    "mqtt": option(str, "URL", "Also publish to this broker: mqtt://HOST or mqtts://"),
+    "log": option(Path, "FILE", "Append events as lines of JSON."),
+    "clips": option(Path, "DIR", "Save each event's audio here."),
+    "clips_max_mb": option(float, "MB", "The size that clips keep to. Default: 1000"),
+    "history": option(Path, "DIR", "Keep each event with its audio, and apply the marks."),
+    "history_max_mb": option(float, "MB", "The size that the history keeps to. Default: 2000"),
 }
 
 
-def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options in `SHARED`, which the command takes as its `**given`."""
-    *own, _ = inspect.signature(command).parameters.values()
-    shared = [
-        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for key, kind in SHARED.items()
-    ]
-    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    command.__annotations__ |= SHARED
-    return command
+def with_options(options: dict[str, Any]) -> Callable[[Command], Command]:
+    """Puts `options` in the place of a command's last parameter, such as its `**given`."""
+
+    def decorated(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        added = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for key, kind in options.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return command
+
+    return decorated
+
+
+with_shared_options = with_options(SHARED)
 
 
 def overrides(given: dict[str, Any]) -> dict[str, Any]:

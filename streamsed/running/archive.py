@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from streamsed.audio.folders import find_audio
+from streamsed.audio.folders import find_files
 from streamsed.audio.start_time import parse_start_time
 from streamsed.model import Model
 from streamsed.options import DetectionOptions
@@ -46,7 +46,7 @@ def plan_replays(
             continue  # the end of its password, after a space
         elif not path.is_dir():
             found[path] = path.name
-        elif recordings := find_audio(path, on_error=lambda e: plan.problems.append(one_line(e))):
+        elif recordings := find_files(path, on_error=lambda e: plan.problems.append(one_line(e))):
             found |= {each: each.relative_to(path).as_posix() for each in recordings}
         else:
             plan.problems.append(f"{path}: no recordings in this folder")

@@ -52,6 +52,10 @@ def remove_partials(folder: Path, *, below: bool = False) -> None:
             path.unlink()
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "streamsed")  # noqa: PTH111
+
+
 def exit_at_once(status: int) -> NoReturn:
     """Ends the process without waiting for anything, and leaves no half-written file."""
     for partial in list(_unfinished):

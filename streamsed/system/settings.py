@@ -37,9 +37,17 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        values = read_toml(path)
         try:
-            return cls.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except UnicodeDecodeError:
-            raise StreamsedError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-        except (tomllib.TOMLDecodeError, StreamsedError) as error:
+            return cls.checked(values)
+        except StreamsedError as error:
             raise StreamsedError(f"{path}: {error}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise StreamsedError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise StreamsedError(f"{path}: not valid TOML: {error}") from None

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsed.audio.decoder import Decoder, load_audio
-from streamsed.audio.folders import find_audio
+from streamsed.audio.folders import find_files
 from streamsed.audio.resampler import Resampler
 from streamsed.system.errors import StreamsedError
 from tests.signals import RATE, burst, encode, noise, split, stereo, write
@@ -130,7 +130,7 @@ def test_folders_give_recordings_only_and_survive_a_loop_of_links(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "b/loop").symlink_to(tmp_path)
     (tmp_path / "knot").symlink_to(tmp_path / "knot")
-    assert find_audio(tmp_path) == [tmp_path / "a.mp4", tmp_path / "b/c.WAV"]
+    assert find_files(tmp_path) == [tmp_path / "a.mp4", tmp_path / "b/c.WAV"]
 
 
 @pytest.mark.parametrize("rate", [8_000, 44_100, 48_000])

@@ -1,7 +1,6 @@
 """What a layout knows of a recording before its audio is opened, and finding that audio."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,7 +11,7 @@ from urllib.parse import unquote
 
 from offline.data.dataset import Subset
 from offline.data.label_files import LABEL_SUFFIXES, Mark
-from streamsed.audio.folders import find_audio, is_audio
+from streamsed.audio.folders import find_files, is_audio
 from streamsed.system.errors import StreamsedError
 
 logger = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class FileIndex:
 
     def __init__(self, folder: Path, paths: list[Path] | None = None) -> None:
         self.folder = folder
-        self.paths = find_audio(folder) if paths is None else paths
+        self.paths = find_files(folder) if paths is None else paths
         self._by_stem: dict[str, dict[tuple[str, ...], list[Path]]] = defaultdict(dict)
         for path in self.paths:
             parts = _parts(self.name(path.with_suffix(".wav")))
@@ -102,14 +101,11 @@ def _parts(written: str) -> tuple[str, ...]:
 
 
 def find_text_files(folder: Path) -> list[Path]:
-    """All that could be label files, less hidden ones. Links are followed, as for the audio."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        here = Path(parent)
-        above = {path.resolve() for path in (here, *here.parents)}
-        folders[:] = [f for f in folders if f[0] != "." and (here / f).resolve() not in above]
-        found += [here / n for n in names if n[0] != "." and n.lower().endswith(LABEL_SUFFIXES)]
-    return sorted(path for path in found if path.is_file())
+    """All that could be label files."""
+    found = find_files(
+        folder, lambda p: p.suffix.lower() in LABEL_SUFFIXES, on_error=lambda _: None
+    )
+    return [path for path in found if path.is_file()]
 
 
 def recording_stem(label_file: Path) -> str:

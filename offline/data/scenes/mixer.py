@@ -1,7 +1,7 @@
 """Draws clips, lays them over each other and says which labels are on at each step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -73,9 +73,7 @@ class SceneMixer:
         self._sample_rate, self._step_length = sample_rate, step_length
         self._shape = (self.steps * step_length, self.channels)
         self._fade = np.linspace(0, 1, round(FADE_S * sample_rate), dtype=np.float32)[:, None]
-        self.set_weights(balanced_weights(clips) if weights is None else weights)
-
-    def set_weights(self, weights: ArrayLike) -> None:
+        weights = balanced_weights(clips) if weights is None else weights
         self._cumulative = np.cumsum(weights, dtype=np.float64)
 
     def scene(self, rng: np.random.Generator) -> Scene:
@@ -98,10 +96,6 @@ class SceneMixer:
         targets, weights = self._targets(layers, dry)
         audio = self._record(rng, dry)
         return Scene(audio=audio, dry=dry, targets=targets, weights=weights, placements=placements)
-
-    def recorded_again(self, rng: np.random.Generator, scene: Scene) -> Scene:
-        """The same sounds in another room, through another microphone."""
-        return replace(scene, audio=self._record(rng, scene.dry))
 
     def _place(
         self, rng: np.random.Generator, clip: Clip, gain: float
