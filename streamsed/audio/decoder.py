@@ -14,7 +14,7 @@ from av.container import InputContainer
 
 from streamsed.audio import chunked, truncation
 from streamsed.audio.bytestream import ByteStream
-from streamsed.audio.joins import is_chained, is_transport_stream
+from streamsed.audio.joins import is_chained, is_transport_stream, may_be_chained
 from streamsed.audio.limits import Sanitizer
 from streamsed.audio.parts import known_format, open_parts
 from streamsed.audio.resampler import Resampler
@@ -143,7 +143,7 @@ class Decoder:
                 or layout.dialect is chunked.RIFX
                 or (layout.is_open_ended and layout.dialect is not chunked.WAV)
             )
-        if self._head.startswith((b"OggS", b"fLaC")):
+        if may_be_chained(self._head, self._size or 0):
             has_sequel = is_chained(ByteStream.reading(self._file.read))
             self._file.seek(0)
             return has_sequel

@@ -1,13 +1,17 @@
-"""Where an Ogg, a FLAC or a transport stream starts anew."""
+"""Where an Ogg, a FLAC, a Matroska or a transport stream starts anew."""
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from streamsed.audio.bytestream import ByteStream
 
 HEAD_BYTES = 200  # enough to tell a kind by
 _OVERLAP_BYTES = 256
-_FLAC = b"fLaC\0\0\0\x22"
+_FLAC = re.compile(rb"fLaC\0\0\0\x22")
+_EBML = b"\x1aE\xdf\xa3"  # opens a Matroska or a WebM; a size and the version follow
+_MATROSKA = re.compile(_EBML + rb"(?:.|\x01.{7})B\x86\x81\x01", re.S)
+_SEGMENT_SIZE = re.compile(_EBML + rb".*?\x18S\x80g\x01(.{7})", re.S)
 _OGG_PAGE = re.compile(rb"OggS\0([\0-\x07])")
 # A transport packet that starts a program's table of tracks.
 _PROGRAM_MAP = re.compile(rb"G([\x40-\x5f].)[\x10-\x1f]\0\x02([\xb0-\xb3].{181})(?=G|....G)", re.S)
@@ -19,8 +23,15 @@ def is_transport_stream(head: bytes) -> bool:
     return head[:189:188] == b"GG" or head[4:197:192] == b"GG"
 
 
+def may_be_chained(head: bytes, size: int) -> bool:
+    """A video that states its own size is spared the search."""
+    if segment := _SEGMENT_SIZE.match(head):
+        return segment.end() + int.from_bytes(segment[1]) != size
+    return head.startswith((b"OggS", b"fLaC", _EBML))
+
+
 def is_chained(stream: ByteStream) -> bool:
-    """Whether it is an Ogg or a FLAC that another follows. Reads `stream` up to the answer."""
+    """Whether another part follows the first. Reads `stream` up to the answer."""
     if (find := finder_for(stream.peek(HEAD_BYTES))) is None:
         return False
     ByteStream(until_next_part(stream, find)).skip()
@@ -44,13 +55,14 @@ def finder_for(head: bytes) -> Finder | None:
     if head.startswith(b"OggS"):
         return _next_link()
     if head.startswith(b"fLaC"):
-        return _next_flac
+        return partial(_next_opening, _FLAC)
+    if head.startswith(_EBML):
+        return partial(_next_opening, _MATROSKA)
     return _next_program_map() if is_transport_stream(head) else None
 
 
-def _next_flac(data: bytes, seen: int) -> int | None:
-    at = data.find(_FLAC, max(1, seen - len(_FLAC) + 1))
-    return at if at > 0 else None
+def _next_opening(opening: re.Pattern[bytes], data: bytes, seen: int) -> int | None:
+    return next((each.start() for each in opening.finditer(data, 1) if each.end() > seen), None)
 
 
 def _next_link() -> Finder:
