@@ -35,7 +35,6 @@ class EventLog(Sink):
     name = "log"
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._lost = path, set[str]()
         self._file = self._open()
         self._waiting = deque(self._missing_offs(), MAX_WAITING_LINES)
@@ -55,6 +54,7 @@ class EventLog(Sink):
         os.close(self._file)
 
     def _open(self) -> int:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, PRIVATE_FILE)
 
     def _flush(self) -> None:

@@ -108,6 +108,13 @@ def test_the_log_appends_events_past_a_torn_line_and_a_rotation(tmp_path):
     assert json.loads(path.read_text())["id"] == 2
 
 
+def test_the_log_goes_on_when_its_folder_is_moved_away(tmp_path):
+    log = EventLog(path := tmp_path / "logs/events.jsonl")
+    path.parent.rename(tmp_path / "old")
+    log.send(Update("yard", ({"type": "event", "id": 1},)))
+    assert json.loads(path.read_text())["id"] == 1
+
+
 def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path):
     (path := tmp_path / "events.jsonl").symlink_to("/dev/full")
     log = EventLog(path)
