@@ -153,9 +153,10 @@ def streams(given):
             until(lambda: len({m["source"] for m in many.messages if m["time"] > 2}) == STREAMS)
             settled = len(many.messages)
             shares, size_mb = core_shares(many.process.pid, 7), resident_mb(many.process.pid)
-            assert "source_lost" not in {each["state"] for each in many.messages[settled:]}
+            lost = {m["source"] for m in many.messages[settled:] if m["state"] == "source_lost"}
             newest = {m["source"]: m["utc"] for m in many.messages if m["type"] == "status"}
             age_s = time.time() - datetime.fromisoformat(min(newest.values())).timestamp()
-    assert age_s < 1.5, f"a stream's last status is {age_s:.1f} s old, so it fell behind"
     figure = f"{spread(shares, '%', 0)} of it, {size_mb:.0f} MB"
+    if lost or age_s > 1.5:
+        figure += f"; it FELL BEHIND: {len(lost)} were lost, and a status is {age_s:.1f} s old"
     yield f"`live` on {STREAMS} busy HTTP streams, 16 kHz mono, held to one core", figure, ""

@@ -5,6 +5,7 @@ while the place sounds as usual, and goes on at once while something stands out.
 """
 
 import math
+from typing import Any
 
 POINTS = 80  # of a block, from which its levels are estimated
 LAGS_S = (1 / 16_000, 1 / 1333)  # differences over these hear the treble and the bass, not rumble
@@ -24,7 +25,7 @@ class Gatherer:
         self._position = self._awake_until = 0
         self._waits_since: int | None = None
 
-    def is_due(self, block: "memoryview[float]") -> bool:
+    def is_due(self, block: "memoryview[Any]") -> bool:
         """Takes interleaved samples, and says whether to pass them on with all that waits."""
         if not self._longest:
             return True
@@ -40,7 +41,7 @@ class Gatherer:
             self._waits_since = None
         return is_due
 
-    def _stands_out(self, block: "memoryview[float]", seconds: float) -> bool:
+    def _stands_out(self, block: "memoryview[Any]", seconds: float) -> bool:
         if (span := len(block) - self._lags[-1]) <= 0:
             return False
         # One more than whole frames, so that the channels take turns.
