@@ -23,6 +23,7 @@ USUAL_MEMORY = 0.8  # of a bin's usual power, at each look
 SHARPNESS, SHARPNESS_OF_PAIR = 15, 7
 TRUST, TRUST_FLOOR = 2.0, 0.05  # the floor is for steady sounds, which never rise
 TONE, TONE_VOTES = 2.5, 2.0  # so many times its surroundings' power, and the most it counts
+TONE_TRUST = 0.5
 LEAK = 0.013  # of a bin's power, over the square of the distance
 CHANCE_TRIALS, LEAST_CHANCE = 256, 0.01
 POOR_FIT = 0.55  # a cell that fits no point better than this says little
@@ -34,6 +35,7 @@ class Cells(NamedTuple):
     odds: Floats  # (cells, points): that it came from there, and not from nowhere in particular
     trust: Floats  # the odds that diffuse sound would give at most, on average
     votes: Floats  # how many cells it counts as
+    has_tone: bool  # whether a pure tone has just begun
     hz: NDArray[np.float64]
     frames: Spectra  # (cells, channels, frames), weighted by their rise
 
@@ -65,7 +67,8 @@ class Examiner:
         odds *= (trust / (best * self._chance[bins]))[:, None]
         # A tone fills few cells, but is as real as a sound that fills many.
         votes = np.clip(mean[bins] / (mean @ self._around)[bins] / TONE, 1, TONE_VOTES)
-        return Cells(odds, trust, votes, self._grid.hz[bins], frames)
+        has_tone = bool(((votes == TONE_VOTES) & (trust > TONE_TRUST)).any())
+        return Cells(odds, trust, votes, has_tone, self._grid.hz[bins], frames)
 
 
 def _rises(spectra: Spectra) -> tuple[Floats, Floats, Floats, Floats]:

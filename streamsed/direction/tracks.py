@@ -16,6 +16,7 @@ from streamsed.direction.grid import SAME_DISTANCE, Grid, Point
 
 BIRTH, CLEAR = 5.0, 15.0  # the evidence that makes a source, and that leaves no doubt
 OVERHEAD, OVERHEAD_BIRTH = 0.35, 14.0
+TONE_GAIN = 1.6
 PAIR_GAIN, PAIR_CREDIT = 1.7, 4.0  # a pair never has much evidence, and is asked for less
 HEARD = 1.5  # the evidence, in one look, that a source sounded
 MAX_RIVAL = 0.85  # a second peak as high as this share of the first may be the true one
@@ -167,6 +168,9 @@ class Tracks:
         """For a source at each point, if `rest` is how well the cells are explained without it."""
         terms = cells.odds + rest[:, None]
         np.log(terms, out=terms)
-        gains = self._gain * cells.votes
-        evidence: Floats = gains @ terms - gains @ np.log(rest + cells.trust)
+        gains, base = self._gain * cells.votes, np.log(rest + cells.trust)
+        evidence: Floats = gains @ terms - gains @ base
+        if cells.has_tone:  # all other cells may be noise, which must not count against it
+            gains *= TONE_GAIN * (cells.votes > 1)
+            np.maximum(evidence, gains @ terms - gains @ base, out=evidence)
         return evidence

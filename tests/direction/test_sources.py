@@ -69,6 +69,14 @@ def test_an_alarm_that_is_announced_late_is_placed_beside_another_sound(bundled)
     assert azimuths(on) + azimuths(off) == pytest.approx([-120, -120], abs=3)
 
 
+@pytest.mark.parametrize("array", [RING, "0,-0.02;0,0.02"])
+def test_a_tone_is_placed_in_hiss(bundled, array):
+    audio = heard(np.pad(smoke_alarm(2.7), RATE), 35, array=array)
+    audio += 0.005 * np.random.default_rng(0).normal(size=audio.shape)
+    events = detect(bundled, audio, array=array, labels=["smoke_alarm"])
+    assert [each.azimuth_deg for each in events] == pytest.approx([35, 35], abs=3)
+
+
 @settings(max_examples=6)
 @given(cuts=st.lists(st.integers(0, 200_000), max_size=12))
 def test_any_split_gives_the_same_directions_also_around_the_end_of_the_memory(toy, cuts):
