@@ -41,6 +41,7 @@ class Claim:
     leading: float = 0  # the part of it that was not beside a stronger source, as an echo's is
     newness: float = 0  # the log of its strength after the onset over that before
     fresh: float = 0  # its strength in the last few looks
+    peak: float = 0  # its strongest look of late
     trials: float = 0
     tried: float = 0  # their weight
     logit: float = 0  # these two are the means of its verdicts
@@ -64,7 +65,12 @@ class Claim:
         self.recent += sighting.strength
         self.fresh += sighting.strength
         self.leading += sighting.strength**2 / max(each.strength for each in look.sightings)
-        if math.dist(self.point, self.track.point(stop_s)) > far:
+        self.peak = max(RECENT_MEMORY * self.peak, sighting.strength)
+        # A faint look elsewhere is more likely to be the sound's dying echo.
+        if (
+            2 * sighting.strength > self.peak
+            and math.dist(self.point, self.track.point(stop_s)) > far
+        ):
             self.settled = min(self.settled, UNSETTLED)
         weight = sighting.strength**1.5
         if weight > 2 * self.settled:  # what came before may have been a phantom near it
