@@ -13,7 +13,6 @@ from offline.training.loop import best_device
 from streamsed.system.errors import StreamsedError
 
 CELL_STEPS = 8  # audio is described, and drawn, in cells of this many steps
-CELL_LENGTH = STEP_LENGTH * CELL_STEPS
 LEVEL = 0.1  # of a clip's loud steps
 
 
