@@ -52,7 +52,11 @@ def save_checkpoint(
         "losses": history.losses,
         "figures": history.figures,
     }
-    torch.save(state, saved := io.BytesIO())  # to a full disk, it would raise a RuntimeError
+    save_tensors(state, path)
+
+
+def save_tensors(values: object, path: Path) -> None:
+    torch.save(values, saved := io.BytesIO())  # to a full disk, it would raise a RuntimeError
     with atomic_path(path) as partial:
         partial.write_bytes(saved.getbuffer())
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from offline.detection.everyday.learner import Learner
+from offline.training.checkpoint import save_tensors
 from streamsed.system.errors import StreamsedError
-from streamsed.system.files import atomic_path
 
 
 def save_weights(learner: Learner, path: Path) -> None:
@@ -18,8 +18,7 @@ def save_weights(learner: Learner, path: Path) -> None:
         for name, value in learner.state_dict().items()
         if name.startswith(("network.", "mimics."))
     }
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(weights, file)
+    save_tensors(weights, path)
 
 
 def load_weights(learner: Learner, path: Path) -> None:

@@ -8,7 +8,11 @@ from offline.detection.own.build_bank import build_bank
 from offline.detection.own.embedding import network_digest
 from streamsed.model import BUNDLED_MODEL
 
-RELEASED_NETWORKS = ["7c097ebaa241d1b3b6dda9c1", "0bb9006849396bd57cc2e9fc"]
+RELEASED_NETWORKS = [
+    "7c097ebaa241d1b3b6dda9c1",
+    "0bb9006849396bd57cc2e9fc",
+    "44fcaf28fa2c8eeff8f471bc",
+]
 
 
 def test_the_bundled_network_has_a_bank(bundled):
