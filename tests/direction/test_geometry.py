@@ -16,7 +16,9 @@ WIDE = "0,0; 0.6,0; 0.25,0.5"
 BROAD = sound("high") + sound("low")
 
 
-@pytest.mark.parametrize("array", [*PRESETS.keys() - {"ps3-eye"}, TETRAHEDRON, SIXTEEN, WIDE])
+@pytest.mark.parametrize(
+    "array", [*sorted(PRESETS.keys() - {"ps3-eye"}), TETRAHEDRON, SIXTEEN, WIDE]
+)
 def test_every_array_places_a_sound_behind_it_and_tells_below_if_it_can(toy, array):
     events = detect(toy, heard(BROAD, -143, -30, array=array), array=array, labels=["low"])
     elevation_deg = -30 if array in ("ambix", TETRAHEDRON) else 30
