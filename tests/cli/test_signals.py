@@ -63,7 +63,10 @@ def test_closing_the_terminal_ends_live_in_order(toy_path, radio, tmp_path):
     ours, theirs = pty.openpty()
     log = tmp_path / "log"
     words = ("live", "--model", toy_path, "--no-publish", "--input", radio.url, "--log", log)
-    with subprocess.Popen(["setsid", "--ctty", *COMMAND, *map(str, words)], stdin=theirs) as live:
+    with subprocess.Popen(
+        ["env", "--default-signal=HUP", "setsid", "--ctty", *COMMAND, *map(str, words)],
+        stdin=theirs,
+    ) as live:
         try:
             until(lambda: log.exists() and log.read_text())
             os.close(ours)

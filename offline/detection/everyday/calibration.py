@@ -19,8 +19,10 @@ SPREAD = 0.3  # of a peak, in logits
 GROUP_CLIPS = 10  # a label leans on the others' recall as on this many clips of its own
 PRICES = np.geomspace(1e-4, 30, 300)  # of one false alert an hour, in a label's recall
 # Of labels that are no alerts. Hours of audio can't vouch for a lower threshold, and clean clips
-# can't show how deaf a higher one is among other sounds. A sensitivity moves it by the third.
-LOWEST_LOGIT, HIGHEST_LOGIT, SENSITIVITY_LOGIT = -0.6, 0.85, 0.8
+# can't show how deaf a higher one is among other sounds, so only a quiet room is reason for that.
+LOWEST_LOGIT, HIGHEST_LOGIT = -0.6, 0.6
+DEAFNESS = 0.1  # the recall that each further logit is taken to cost
+SENSITIVITY_LOGIT = 0.8
 
 Table = NDArray[np.float64]  # (least durations, thresholds), or one of those for each label
 
@@ -85,12 +87,13 @@ def sensitivities(
     worth = (
         _recall(validation, peaks, columns) - decisions.delay * np.array(MIN_DURATIONS_S)[:, None]
     )
-    worth[..., LOGITS.clip(LOWEST_LOGIT, HIGHEST_LOGIT) != LOGITS] = -np.inf
-    normal = {}
+    worth[..., LOGITS < LOWEST_LOGIT] = -np.inf
+    normal, capped = {}, LOGITS.searchsorted(LOGITS.clip(max=HIGHEST_LOGIT))
     for column, own in zip(columns, worth, strict=True):
-        false, quiet = validation.absent(column), validation.is_quiet
-        own -= decisions.false_event * _per_hour(validation, peaks[..., column], false)
-        own -= decisions.quiet_event * _per_hour(validation, peaks[..., column], false & quiet)
+        false = _per_hour(validation, peaks[..., column], validation.absent(column))
+        in_quiet = _per_hour(validation, peaks[..., column], validation.is_quiet)
+        own -= decisions.false_event * false[:, capped] + decisions.quiet_event * in_quiet
+        own -= DEAFNESS * (LOGITS - LOGITS[capped])
         normal[recipe.labels[column]] = _rule(*np.unravel_index(own.argmax(), own.shape))
     sets = [
         {label: _moved(rule, by) for label, rule in normal.items()}
