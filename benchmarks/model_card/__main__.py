@@ -118,6 +118,14 @@ class Card:
         heard = [[e.label for e in self.ours.run(cry).detections] for cry in cries]
         print(f"Cries under noise: {sum('baby_cry' in each for each in heard)} of {len(cries)}\n")
 
+    def alarms(self):
+        """Clips of a few seconds end before some patterns can be told from an appliance's."""
+        judged = self.sounds(*self.judged)
+        clips = [audio for recording, audio in judged if recording.label == PATTERNED]
+        heard = [self.ours.run(np.resize(audio, (15 * 16_000, 1))).detections for audio in clips]
+        found = sum(any(event.label == PATTERNED for event in each) for each in heard)
+        print(f"Smoke alarms, repeated for 15 s: {found} of {len(clips)}\n")
+
     def rooms(self):
         sounds = self.sounds(*dict.fromkeys([BACKGROUND, *self.backgrounds, QUIET_ROOM]))
         default = [each.label for each in DeployedModel(self.model).classes]
@@ -205,6 +213,7 @@ class Card:
 TABLES = (
     "alerts",
     "cries",
+    "alarms",
     "rooms",
     "clips",
     "classes",

@@ -90,9 +90,11 @@ def sensitivities(
     worth[..., LOGITS < LOWEST_LOGIT] = -np.inf
     normal, capped = {}, LOGITS.searchsorted(LOGITS.clip(max=HIGHEST_LOGIT))
     for column, own in zip(columns, worth, strict=True):
-        false = _per_hour(validation, peaks[..., column], validation.absent(column))
-        in_quiet = _per_hour(validation, peaks[..., column], validation.is_quiet)
-        own -= decisions.false_event * false[:, capped] + decisions.quiet_event * in_quiet
+        false = validation.absent(column)
+        # The logarithm, as a label that is heard all day is not worth delaying for a few fewer.
+        anywhere = np.log1p(_per_hour(validation, peaks[..., column], false))
+        in_quiet = _per_hour(validation, peaks[..., column], false & validation.is_quiet)
+        own -= decisions.false_event * anywhere[:, capped] + decisions.quiet_event * in_quiet
         own -= DEAFNESS * (LOGITS - LOGITS[capped])
         normal[recipe.labels[column]] = _rule(*np.unravel_index(own.argmax(), own.shape))
     sets = [
