@@ -24,9 +24,7 @@ from streamsed.system.errors import StreamsedError
 
 # A playlist must not reach for the network.
 _OPTIONS = {"protocol_whitelist": "file"}
-# WAV in small packets costs more than it decodes, and FFmpeg would search megabytes of it for a
-# hidden codec, which takes a quarter of a second.
-_WAV_OPTIONS = {"max_size": "131072", "max_probe_packets": "1"}
+_LEAST_PACKET, _LARGEST_PACKET = 1 << 12, 1 << 17  # in bytes
 _CACHED_BYTES = 1024
 
 log = logging.getLogger(__name__)
@@ -109,7 +107,7 @@ class Decoder:
             self._head = self._file.read(_CACHED_BYTES)
             self._file.seek(0)
         layout = chunked.layout_of(self._peek)
-        options = _WAV_OPTIONS if layout or self.path.suffix.lower() == ".wav" else {}
+        options = _wav_options(self._size) if layout or self.path.suffix.lower() == ".wav" else {}
         if self._size:
             self.is_damaged = truncation.lacks_bytes(self._peek, self._size, layout)
         if self._size is None or self._is_in_parts(layout):
@@ -162,6 +160,15 @@ class Decoder:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _wav_options(size: int | None) -> dict[str, str]:
+    """WAV in small packets costs more than it decodes, but FFmpeg searches for a hidden codec.
+
+    It would do so in megabytes, and even one large packet costs more than a short file's audio.
+    """
+    packet = min(max(size // 8, _LEAST_PACKET), _LARGEST_PACKET) if size else _LARGEST_PACKET
+    return {"max_size": str(packet), "max_probe_packets": "1"}
 
 
 def load_audio(
