@@ -143,8 +143,10 @@ class Reporter:
         for column, each in self._open.items():
             each.score = scores.item(column)
             if sounds := each.score >= self._off_thresholds[column]:
-                each.peak_mean_square = max(each.peak_mean_square, mean_square)
-                each.peak_score = max(each.peak_score, each.score)
+                if mean_square > each.peak_mean_square:
+                    each.peak_mean_square = mean_square
+                if each.score > each.peak_score:
+                    each.peak_score = each.score
             if each.bearing:
                 each.followed = max(each.followed, heard.get(column, step))
                 each.bearing.follow(each.followed * self._step_s, sounds=sounds)

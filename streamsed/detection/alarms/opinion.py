@@ -39,6 +39,7 @@ class Opinion:
         self._views = deque([View()] * TICKS, TICKS)
         self._sure: Heard | None = None
         self._sure_ticks = 0
+        self._outline: Outline | None = None
 
     @property
     def is_sure(self) -> bool:
@@ -49,6 +50,12 @@ class Opinion:
         animal = max(map(scores.item, self._animals), default=0)
         clock = 0 if self._clock is None else scores.item(self._clock)
         self._views.append(View(scores.item(self._smoke), animal, clock))
+        self._outline = None
+
+    def outline(self, window: Window) -> Outline:
+        """Of the sound that the network hears in this tick."""
+        self._outline = self._outline or Outline.of(window)
+        return self._outline
 
     def during(self, pulses: Pulses) -> View:
         frames = pulses.frames
@@ -66,7 +73,7 @@ class Opinion:
         span = sure.end - sure.onset
         if span < ODD or self._sure_ticks * TICK < min(span / 2, ODD_IF_A_BEEP):
             return None
-        outline = Outline.of(window)
+        outline = self.outline(window)
         if outline.is_a_beep:
             return sure if span >= ODD_IF_A_BEEP else None
         if outline.is_narrow and outline.pitch >= PIEZO_BAND.start:

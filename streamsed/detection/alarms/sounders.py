@@ -5,6 +5,7 @@ its scores are low.
 """
 
 from collections import deque
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from streamsed.detection.alarms.cadences import (
     three_pulses,
 )
 from streamsed.detection.alarms.opinion import Opinion, View
-from streamsed.detection.alarms.tones import Outline, Timbre, Tone
+from streamsed.detection.alarms.tones import Timbre, Tone
 from streamsed.detection.alarms.window import (
     BIN_HZ,
     PIEZO_PITCHES,
@@ -30,6 +31,7 @@ from streamsed.detection.alarms.window import (
 
 PITCH_REACH = 14  # how far a rough piezo's strongest line moves
 _USUAL_UP_TO = 3600 / BIN_HZ
+_LATELY, _FADED = 16, ratio(-15)  # ticks, and a share of the latest power
 _LATE_IN_A_GAP = np.arange(-9, -2)  # frames from the next onset
 
 
@@ -91,7 +93,7 @@ def find_low(window: Window, opinion: Opinion) -> Sounder | None:
 
 def find_horn(window: Window, opinion: Opinion) -> Sounder | None:
     """Three pulses of any buzz that the network is sure of."""
-    if not opinion.is_sure or (outline := Outline.of(window)).is_a_beep:
+    if not opinion.is_sure or (outline := opinion.outline(window)).is_a_beep:
         return None
     tone, least_period = Tone.horn(), PERIOD.start if outline.is_narrow else LEAST_PERIOD_OF_A_HORN
     pulses = three_pulses(tone.levels(window), least_period=least_period)
@@ -143,17 +145,14 @@ def _sounder(
 def _returning(peaks: deque[Peak | None], *, reach: int) -> Peak | None:
     """The latest tone, if it has filled half of the time for over two seconds."""
     latest = peaks[-1] or peaks[-2]
-    if not latest or peaks.count(None) > TICKS - 7:
+    if not latest:
         return None
-    least_power = latest.power * ratio(-15)
+    least_power, lowest, highest = latest.power * _FADED, latest.pitch - reach, latest.pitch + reach
     alike = [
         (peak, at)
-        for at, peak in enumerate(peaks)
-        if at >= TICKS - 16
-        and peak
-        and abs(peak.pitch - latest.pitch) <= reach
-        and peak.power > least_power
+        for at, peak in enumerate(islice(peaks, TICKS - _LATELY, None))
+        if peak and lowest <= peak.pitch <= highest and peak.power > least_power
     ]
-    if len(alike) < 7 or alike[0][1] > TICKS - 11:
+    if len(alike) < 7 or alike[0][1] > _LATELY - 11:
         return None
     return sorted(alike)[len(alike) // 2][0]
