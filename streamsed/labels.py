@@ -43,15 +43,15 @@ def offered(info: ModelInfo) -> tuple[ClassInfo, ...]:
 
     A label of the model's own wins over an added one of the same name.
     """
-    classes, added = list(info.classes), [LOUD]
+    classes, labels, added = list(info.classes), info.labels, [LOUD]
     if info.alarm_patterns:
-        column = info.labels.index("smoke_alarm")
+        column = labels.index("smoke_alarm")
         own = classes[column]
         smoke, *others = (
             each.model_copy(update={"groups": own.groups}) for each in ALARMS.values()
         )
         classes[column], added = smoke, [*others, LOUD]
-    taken = set(map(spelled, info.labels))
+    taken = set(map(spelled, labels))
     return (*classes, *(each for each in added if each.label not in taken))
 
 

@@ -90,7 +90,7 @@ class ModelInfo(Settings):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(each.label for each in self.classes)
+        return tuple([each.label for each in self.classes])
 
     @property
     def step_length(self) -> int:

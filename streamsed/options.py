@@ -136,7 +136,7 @@ class DetectionOptions(Settings):
                 "min_duration_s": durations.get(place, own.min_duration_s),
                 "has_sensor": own.has_sensor or place in asked,
             }
-            is_own = all(getattr(own, key) == value for key, value in changed.items())
+            is_own = changed.items() <= vars(own).items()
             classes[place] = own if is_own else own.model_copy(update=changed)
         if not classes:
             raise StreamsedError(

@@ -40,6 +40,8 @@ def main() -> None:
     log = logging.getLogger()
     log.addHandler(StderrHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Or pydantic reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     name = next(iter(sys.argv[1:]), "")
     try:
         is_offline = name in COMMANDS and COMMANDS[name][0] == "offline"

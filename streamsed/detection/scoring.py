@@ -19,6 +19,8 @@ UNCONFIRMED = 0.25
 class LabelScores:
     """Follows one stream. `chosen` has the reported classes by their place in `labels.offered`."""
 
+    _patterns: AlarmPatterns | None  # made with the first audio
+
     def __init__(self, info: ModelInfo, chosen: Mapping[int, ClassInfo], *, loud_db: float) -> None:
         self._info, self._loud_db = info, loud_db
         is_own = np.array([place < len(info.classes) for place in chosen])
@@ -40,6 +42,8 @@ class LabelScores:
         if self._loud_column is not None:
             chosen[:, self._loud_column] = self._loudness.process(analysis.mean_square)
         spans: dict[int, list[Span | None]] = {}
+        if self._alarms and not self._patterns:
+            self._patterns = AlarmPatterns(self._info.labels)
         if self._patterns and (rows := self._patterns.process(analysis.power, scores)):
             for column, alarm in self._alarms.items():
                 if any(own := [row[alarm] for row in rows]):
@@ -49,7 +53,7 @@ class LabelScores:
 
     def restart(self) -> None:
         """After lost audio, a cadence is unknown. The place's usual level still holds."""
-        self._patterns = AlarmPatterns(self._info.labels) if self._alarms else None
+        self._patterns = None
 
     def reset(self) -> None:
         frames = self._info.frames_per_step

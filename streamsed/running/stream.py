@@ -77,7 +77,8 @@ class Stream:
         )
         if options.spacing and len(options.channels or range(channels)) != 2:
             log.warning("%s: direction needs two channels, or a pair by --channels", self.name)
-        detector.skip(round((self.time + gap_s) * sample_rate))
+        if before := round((self.time + gap_s) * sample_rate):
+            detector.skip(before)
         self._detector, self._zeros = detector, -round(late_s * sample_rate)
         self._dropped_s += gap_s
         self._corrector = None
