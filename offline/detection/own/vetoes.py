@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from offline.data.scenes import Clip, SceneMixer, SceneSettings, prepare_clip
 from offline.detection.everyday.tones import smoke_alarm
@@ -59,12 +60,15 @@ def fit_veto(
         made += islice(alarms([*pitches], rng), ALARMS // 2)
         dealt = [(clip, n % folds.count) for n, clip in enumerate(made) if clip]
         others.append([listener.hear(*each) for each in dealt])
-    is_raised = scores_of(base, bank.unwhitened(), column) >= info.off_threshold / 2
+    bank_scores = scores_of(base, bank.unwhitened(), column)
+    is_raised = bank_scores >= info.off_threshold / 2
     if info.label in bank.labels:  # the others are false alerts of its own
         is_raised &= np.array(bank.labels)[:, None] == info.label
     bank_folds = folds.of_bank(len(bank.scenes))
     kept = [(s[raised], k) for s, raised, k in zip(bank.scenes, is_raised, bank_folds, strict=True)]
     everyday = [(scene[:1], k) for scene, k in zip(bank.scenes, bank_folds, strict=True)]
+    if info.label not in bank.labels:
+        others.append(_stand_ins(false, bank, bank_scores, rng))
 
     groups = [_Steps.of(each) for each in (false, everyday, kept, *others) if each]
     learners = [folds.learners(each.folds) for each in groups]
@@ -83,6 +87,25 @@ def fit_veto(
     weights[~knows] = weights[-1]
     weights[:, -1] -= max(LEAST_THRESHOLD, *(_sparing(real, weights) for real in groups[2:]))
     return Scorer(weights)
+
+
+def _stand_ins(
+    false: Sequence[tuple[Floats, int]], bank: Bank, scores: Floats, rng: np.random.Generator
+) -> list[tuple[Floats, int]]:
+    """Everyday steps, moved along the label's own direction as far as the false alerts lie.
+
+    The bank has no real sound of a taught label. Against everyday audio alone, a veto would learn
+    what the false alerts share with the real sound, and stop both.
+    """
+    steps = bank.scenes.reshape(-1, len(bank.mean))
+    logits = logit(scores.ravel().clip(1e-6, 1 - 1e-6))
+    direction = np.linalg.lstsq(steps - steps.mean(axis=0), logits)[0]
+    direction /= np.linalg.norm(direction) or 1
+    stand_ins = []
+    for heard, fold in false:
+        drawn = rng.choice(steps, len(heard))
+        stand_ins.append((drawn + np.outer((heard - drawn) @ direction, direction), fold))
+    return stand_ins
 
 
 def _clips(takes: Sequence[Take], kind: int) -> list[tuple[Clip, int]]:
