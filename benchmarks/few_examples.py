@@ -28,8 +28,8 @@ from streamsed.model import Model
 from streamsed.options import DetectionOptions
 
 CLIPS = Path(__file__).parents[1] / "configs" / "everyday" / "clips.tsv"
-# Every choice was made on `design`. `report` is only measured, and no label or file name of the
-# bundled model's training audio names its sounds.
+# Every choice was made on `design`. `report` is only measured, and the bundled model has a label
+# for none of its sounds but throat clearing.
 SOUNDS = {
     "design": {
         "donkey": "animals/Esek",
