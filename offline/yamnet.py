@@ -1,6 +1,6 @@
-"""Google's quantised YAMNet, from a file that the user brings: a teacher, and the benchmarks' peer.
+"""Google's quantised YAMNet, from a file that the user brings: the benchmarks' peer.
 
-It needs ai-edge-litert.
+Running it needs ai-edge-litert.
 """
 
 from collections.abc import Mapping, Sequence

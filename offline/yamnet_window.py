@@ -1,7 +1,6 @@
 """One window through YAMNet. It imports little, so that a timed peer starts as fast as it can."""
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from streamsed.audio.samples import Floats
 
@@ -12,6 +11,8 @@ class Yamnet:
     """A window -> its 521 scores, on one thread."""
 
     def __init__(self, graph: bytes) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
         self._network = Interpreter(model_content=graph, num_threads=1)
         self._network.allocate_tensors()
         self._input = self._network.get_input_details()[0]["index"]
