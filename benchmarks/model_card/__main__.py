@@ -19,6 +19,7 @@ from clips import Results, confusions
 from conditions import MICROPHONES, drift, quiet_signals
 from onsets import timing
 
+from offline.data.audio import SAMPLE_RATE
 from offline.data.clip_list import read_clip_list
 from offline.detection.evaluation.systems import DeployedModel
 from offline.detection.everyday.selection import OFFSET_LAG_S, PATTERNED
@@ -122,7 +123,9 @@ class Card:
         """Clips of a few seconds end before some patterns can be told from an appliance's."""
         judged = self.sounds(*self.judged)
         clips = [audio for recording, audio in judged if recording.label == PATTERNED]
-        heard = [self.ours.run(np.resize(audio, (15 * 16_000, 1))).detections for audio in clips]
+        heard = [
+            self.ours.run(np.resize(audio, (15 * SAMPLE_RATE, 1))).detections for audio in clips
+        ]
         found = sum(any(event.label == PATTERNED for event in each) for each in heard)
         print(f"Smoke alarms, repeated for 15 s: {found} of {len(clips)}\n")
 
@@ -168,7 +171,7 @@ class Card:
 
     def timing(self):
         # A streamed step of YAMNet's is the end of its window, this much later than the middle.
-        lags_s = OFFSET_LAG_S, (WINDOW - HOP) / 2 / 16_000
+        lags_s = OFFSET_LAG_S, (WINDOW - HOP) / 2 / SAMPLE_RATE
         figures = list(timing(self.systems, lags_s, self.sounds(self.judged[0]), self.labels))
         rows = [
             [name, *(f"{each[key]:.3f}" if "psds" in key else each[key] for each in figures)]

@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from clips import with_enough_clips
 
 from offline.data.audio import SAMPLE_RATE, Sound
 from offline.data.scenes import prepare_clip
 from offline.detection.evaluation.systems import tracked
 from offline.detection.everyday.calibration import PRICES, AlertTradeoff
-from offline.detection.everyday.validation import LEAST_CLIPS, Validation, with_tail
+from offline.detection.everyday.validation import Validation, with_tail
 
 LEAD_S, MOST_UNDER_S = 4, 45
 MASKERS = ("music", "singing", "speech")
@@ -33,12 +34,10 @@ class Alerts:
         peaks = chosen_on.peaks(lambda audio: system.run(audio, columns))
         self._tradeoff = AlertTradeoff(chosen_on, peaks, self.labels)
 
-        sizes = Counter(clip.recording.label for clip in clips)
-        self.counted = [label for label in recipe.alerts if sizes[label] >= LEAST_CLIPS]
+        self.counted = with_enough_clips(recipe.alerts, clips)
         clips = [clip for clip in clips if clip.recording.label in self.counted]
         alone = [Sound(recording, with_tail(audio)) for recording, audio in clips]
         parts = {"alone": alone, "under": list(under(clips, backgrounds)), "false": backgrounds}
-        self._alerts = recipe.alerts
         self._outputs = {
             part: [(sound.recording, system.run(sound.audio, columns)) for sound in sounds]
             for part, sounds in parts.items()

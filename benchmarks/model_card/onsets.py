@@ -1,16 +1,13 @@
 """Latency and timing, on overlapping scenes mixed from clips that no system was trained on."""
 
-from collections import Counter
-
 import numpy as np
-from clips import spans
+from clips import matched, with_enough_clips
 
 from offline.data.dataset import Annotation, Recording
 from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
 from offline.data.scenes.mixer import ON_HOLD_S
 from offline.detection.evaluation.tally import Tally
 from offline.detection.everyday.settings import STEP_S
-from offline.detection.everyday.validation import LEAST_CLIPS
 
 SCENES = 300
 SETTINGS = SceneSettings(
@@ -27,19 +24,18 @@ JOIN_S = 1.0
 
 def timing(systems, lags_s, sounds, labels):
     """Each system's figures, as `streamsed evaluate` defines them."""
-    sizes = Counter(sound.recording.label for sound in sounds)
-    mixed = [label for label in labels if sizes[label] >= LEAST_CLIPS]
+    mixed = with_enough_clips(labels, sounds)
     clips = [prepare_clip(audio, mixed.index(r.label)) for r, audio in sounds if r.label in mixed]
     mixer = SceneMixer(list(filter(None, clips)), classes=len(mixed), settings=SETTINGS)
     rng = np.random.default_rng(0)
     scenes = [mixer.scene(rng) for _ in range(SCENES)]
     recordings = [_recording(scene, mixed) for scene in scenes]
     for system, lag_s in zip(systems, lags_s, strict=True):
-        columns = [[each.label for each in system.classes].index(label) for label in mixed]
-        tally, aligned = (Tally(mixed, recordings, segment_s=1) for _ in range(2))
+        match = matched(system, mixed)
+        tally, aligned = (Tally(match.labels, recordings, segment_s=1) for _ in range(2))
         for recording, scene in zip(recordings, scenes, strict=True):
-            output = system.run(scene.audio, columns)
-            scores, events = output.scores.astype(float), spans(output, mixed)
+            output = system.run(scene.audio, match.columns)
+            scores, events = match.scores(output), match.events(output)
             tally.add(recording, scores, output.times_s, events)
             aligned.add(recording, scores, (output.times_s - lag_s).clip(0), events)
         yield tally.figures()[0] | {"aligned_psds1": aligned.figures()[0]["psds1"]}
