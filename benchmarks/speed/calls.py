@@ -56,7 +56,7 @@ def delay(given):
     def due(wave):
         gatherer = Gatherer(RATE, 1, longest_s=MAX_GATHER_S)
         blocks = np.split(wave, range(0, len(wave), round(step_s * RATE)))[1:]
-        return np.flatnonzero([*(gatherer.is_due(each.data) for each in blocks), True])
+        return np.flatnonzero([*(gatherer.is_due(each.tobytes()) for each in blocks), True])
 
     passed = due(wave)
     waits_ms = 1000 * step_s * (passed[passed.searchsorted(steps)] - steps)

@@ -94,7 +94,7 @@ def _start(
     )
 
     def copy(data: bytes, frames: int, times: object, status: Any) -> None:
-        arrived, is_due = time.monotonic(), gatherer.is_due(memoryview(data).cast("f"))
+        arrived, is_due = time.monotonic(), gatherer.is_due(data)
         ring.write(data, arrived, overflowed=status.input_overflow, is_due=is_due)
 
     stream = portaudio().RawInputStream(

@@ -4,14 +4,53 @@ Scores don't depend on the split into blocks, and waking costs more than scoring
 while the place sounds as usual, and goes on at once while something stands out.
 """
 
-import math
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
+from math import dist, sqrt
+from struct import Struct
+from typing import Any, NamedTuple
 
 POINTS = 80  # of a block, from which its levels are estimated
 LAGS_S = (1 / 16_000, 1 / 1333)  # differences over these hear the treble and the bass, not rumble
 STANDS_OUT_DB, LINGER_S = 9, 0.15
 USUAL_RISE_DB_S, USUAL_FALL_DB_S = 6, 20
-QUIETEST_DB = -86.0
+QUIETEST_DB, LOUDEST_DB = -86, 6
+_SAMPLE_BYTES = 4
+
+
+def _gain(decibels: float) -> float:
+    return float(10 ** (decibels / 20))
+
+
+_STANDS_OUT, _QUIETEST, _LOUDEST = map(_gain, (STANDS_OUT_DB, QUIETEST_DB, LOUDEST_DB))
+
+
+class _Plan(NamedTuple):
+    """How blocks of one size are read. Each finds the caches cold, so all else is done before."""
+
+    length: int
+    points_at: Callable[[Any, int], tuple[float, ...]]
+    offsets: tuple[int, ...]  # of the lags, in bytes; none in a block that is too short
+    scale: float  # from a distance to a level
+    most_fall: float
+    most_rise: float
+
+
+@lru_cache(maxsize=64)
+def _plan(size: int, rate: int, channels: int) -> _Plan:
+    samples, lags = size // _SAMPLE_BYTES, [max(1, round(s * rate)) * channels for s in LAGS_S]
+    span, length = max(0, samples - lags[-1]), samples // channels
+    # One more than whole frames, so that the channels take turns.
+    stride = span // POINTS // channels * channels + 1
+    count = max(1, len(range(0, span, stride)))
+    return _Plan(
+        length,
+        Struct(f"{(stride - 1) * _SAMPLE_BYTES}x".join("f" * count)).unpack_from,
+        tuple(lag * _SAMPLE_BYTES for lag in lags if span),
+        1 / sqrt(count),
+        _gain(-USUAL_FALL_DB_S * length / rate),
+        _gain(USUAL_RISE_DB_S * length / rate),
+    )
 
 
 class Gatherer:
@@ -19,20 +58,27 @@ class Gatherer:
 
     def __init__(self, sample_rate: int, channels: int, *, longest_s: float) -> None:
         self._rate, self._channels = sample_rate, channels
-        self._longest = round(longest_s * sample_rate)
-        self._lags = [max(1, round(each * sample_rate)) * channels for each in LAGS_S]
-        self._usual_db: dict[int, float] = {}
+        self._longest, self._linger = round(longest_s * sample_rate), round(LINGER_S * sample_rate)
+        self._usual: dict[int, float] = {}
         self._position = self._awake_until = 0
         self._waits_since: int | None = None
 
-    def is_due(self, block: "memoryview[Any]") -> bool:
-        """Takes interleaved samples, and says whether to pass them on with all that waits."""
+    def is_due(self, block: bytes) -> bool:
+        """Takes the bytes of interleaved floats, and says whether to pass on all that waits."""
         if not self._longest:
             return True
-        length = len(block) // self._channels
+        length, points_at, offsets, scale, fall, rise = _plan(len(block), self._rate, self._channels)
         self._position = end = self._position + length
-        if self._stands_out(block, length / self._rate):
-            self._awake_until = end + round(LINGER_S * self._rate)
+        points = points_at(block, 0) if offsets else ()
+        for offset in offsets:
+            level = scale * dist(points, points_at(block, offset))
+            if not _QUIETEST <= level <= _LOUDEST:  # or it is NaN
+                level = _LOUDEST if level > _LOUDEST else _QUIETEST
+            usual = self._usual.get(offset, level)
+            if level > usual * _STANDS_OUT:
+                self._awake_until = end + self._linger
+            lowest, highest = usual * fall, usual * rise
+            self._usual[offset] = lowest if level < lowest else highest if level > highest else level
         if self._waits_since is None:
             self._waits_since = end
         has_a_status = end == length or end % self._rate < length  # the first, and each second's
@@ -40,21 +86,3 @@ class Gatherer:
         if is_due := end < self._awake_until or has_a_status or next_is_late:
             self._waits_since = None
         return is_due
-
-    def _stands_out(self, block: "memoryview[Any]", seconds: float) -> bool:
-        if (span := len(block) - self._lags[-1]) <= 0:
-            return False
-        # One more than whole frames, so that the channels take turns.
-        stride = span // POINTS // self._channels * self._channels + 1
-        points, stands_out = block[:span:stride].tolist(), False
-        for lag in self._lags:
-            distance = math.dist(points, block[lag : span + lag : stride].tolist())
-            # In this order, the limits also take the place of NaN.
-            level_db = min(6, max(QUIETEST_DB, 10 * math.log10(distance**2 / len(points) + 1e-30)))
-            usual_db = self._usual_db.get(lag, level_db)
-            stands_out |= level_db > usual_db + STANDS_OUT_DB
-            self._usual_db[lag] = min(
-                max(level_db, usual_db - USUAL_FALL_DB_S * seconds),
-                usual_db + USUAL_RISE_DB_S * seconds,
-            )
-        return stands_out

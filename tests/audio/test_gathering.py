@@ -18,7 +18,7 @@ def waits_s(audio, rate=48_000, block_s=STEP_S, longest_s=LONGEST_S):
     """How long each block waits, up to the last that is passed on."""
     gatherer, length = Gatherer(rate, audio.shape[1], longest_s=longest_s), round(block_s * rate)
     blocks = np.split(audio.astype(np.float32), range(length, len(audio), length))
-    due = np.flatnonzero([gatherer.is_due(each.ravel().data) for each in blocks])
+    due = np.flatnonzero([gatherer.is_due(each.tobytes()) for each in blocks])
     numbers = np.arange(due[-1] + 1)
     return (due[due.searchsorted(numbers)] - numbers) * length / rate
 
