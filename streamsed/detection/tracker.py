@@ -70,14 +70,14 @@ class Tracker:
 
     def process(self, scores: Floats, spans: Spans | None = None) -> list[Change]:
         """(steps, classes) -> the changes, in the order of their decision."""
-        raised = (scores >= self.off_thresholds).nonzero()[1].tolist()
         changes = []
-        for column in self._runs.keys() | raised:
-            changes += self._follow(
-                column, scores[:, column].tolist(), spans.get(column) if spans else None
-            )
+        raised = (scores >= self.off_thresholds).nonzero()[1].tolist()
+        if raised or self._runs:
+            for column in self._runs.keys() | raised:
+                own = spans.get(column) if spans else None
+                changes += self._follow(column, scores[:, column].tolist(), own)
+            changes.sort(key=_DECISION_ORDER)
         self.steps += len(scores)
-        changes.sort(key=_DECISION_ORDER)
         return changes
 
     def flush(self) -> list[Change]:
@@ -94,12 +94,14 @@ class Tracker:
         self, column: int, scores: list[float], spans: Sequence[Span | None] | None
     ) -> list[Change]:
         changes = []
-        low, high = float(self.off_thresholds[column]), self._thresholds[column]
+        low, high = self.off_thresholds.item(column), self._thresholds[column]
         run = self._runs.pop(column, None)
         for end, score in enumerate(scores, self.steps + 1):
             if score >= low:
                 run = run or _Run(start=end - 1, end=end)
-                run.end, run.peak = end, max(run.peak, score)
+                run.end = end
+                if score > run.peak:
+                    run.peak = score
                 if spans and (span := spans[end - 1 - self.steps]):
                     run.end = span.end
                     if run.onset is None and span.end - span.onset >= self._least_steps[column]:

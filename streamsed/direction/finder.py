@@ -73,29 +73,24 @@ class DirectionFinder:
         return self._wiring.is_miswired
 
     def process(self, audio: Samples) -> Samples:
-        """Takes whole steps, and gives what the network is to hear: a pair, or one live channel."""
-        channels = np.ascontiguousarray(audio.T)
-        at = self._samples % self._ring.shape[1]
-        room = self._ring.shape[1] - at
-        self._ring[:, at : at + len(audio)] = channels[:, :room]
-        if len(audio) > room:
-            self._ring[:, : len(audio) - room] = channels[:, room:]
-        heard = channels[0]
-        if not self.microphones.is_ambisonic:  # where a silent channel only tells a direction
-            steps = channels.reshape(len(channels), -1, self._step_length)
-            for step, alive in enumerate(self._dead.process(steps)):
-                if alive != self._changes[-1][1]:
-                    self._changes.append((self._samples + step * self._step_length, alive))
-                if alive[0] and len(channels) > 2:
-                    heard = heard.copy() if heard.base is not None else heard
-                    heard.reshape(steps.shape[1:])[step] = steps[alive[0], step]
-        self._samples += len(audio)
-        return audio if len(channels) == 2 else heard[:, None]
+        """Takes whole steps, and gives what the network is to hear: a pair, or one live channel.
+
+        It may keep `audio`, which must not be written to afterwards.
+        """
+        if audio.shape[1] > 2:
+            return self._store(audio)[:, None]
+        # A pair is heard whole, so until a look it is enough to store its audio once in a while.
+        self._waiting.append(audio)
+        self._waiting_length += len(audio)
+        if self._waiting_length >= self._rate:
+            self._store_waiting()
+        return audio
 
     def look(self, since_s: float, now_s: float, look_s: float) -> None:
         """Looks at what there is between the two times, and has not been looked at."""
         if now_s <= self.looked_s:
             return
+        self._store_waiting()
         since_s = max(since_s, now_s - HISTORY_S)
         start = max(self._frame, self._frames(since_s), LEAD_FRAMES + 1)
         self.looked_s, self._frame = now_s, self._frames(now_s)
@@ -113,11 +108,13 @@ class DirectionFinder:
     def scores_at(self, indices: list[int], start_s: float, stop_s: float) -> Floats:
         """(sources, steps, labels): what the network hears from these points of the grid."""
         assert self.grid is not None
+        self._store_waiting()
         spectra = self._spectra(max(1, self._frames(start_s)), self._frames(stop_s))
         return listen(self.model, separate(spectra, self.grid, indices))
 
     def reset(self) -> None:
-        self._samples = self._frame = 0
+        self._samples = self._frame = self._waiting_length = 0
+        self._waiting: list[Samples] = []
         self.looked_s, self._looks, self.grid = 0.0, [], None
         self._alive: tuple[int, ...] = ()
         self._changes = deque([(0, tuple(range(self.microphones.count)))], maxlen=200)
@@ -125,6 +122,31 @@ class DirectionFinder:
 
     def reset_ids(self) -> None:
         self._ids = count(1)
+
+    def _store_waiting(self) -> None:
+        if self._waiting:
+            self._store(np.concatenate(self._waiting))
+            self._waiting, self._waiting_length = [], 0
+
+    def _store(self, audio: Samples) -> Floats:
+        """Puts it in the ring, and gives the first channel that is alive in each step."""
+        channels = np.ascontiguousarray(audio.T)
+        at = self._samples % self._ring.shape[1]
+        room = self._ring.shape[1] - at
+        self._ring[:, at : at + len(audio)] = channels[:, :room]
+        if len(audio) > room:
+            self._ring[:, : len(audio) - room] = channels[:, room:]
+        heard: Floats = channels[0]
+        if not self.microphones.is_ambisonic:  # where a silent channel only tells a direction
+            steps = channels.reshape(len(channels), -1, self._step_length)
+            for step, alive in enumerate(self._dead.process(steps)):
+                if alive != self._changes[-1][1]:
+                    self._changes.append((self._samples + step * self._step_length, alive))
+                if alive[0]:
+                    heard = heard.copy() if heard.base is not None else heard
+                    heard.reshape(steps.shape[1:])[step] = steps[alive[0], step]
+        self._samples += len(audio)
+        return heard
 
     def _frames(self, time_s: float) -> int:
         return max(0, round(time_s * self._rate) // self._hop)

@@ -55,11 +55,13 @@ class Spectrum:
 
     def __call__(self, frames: Floats) -> Spectra:
         """(frames, channels, frame_length) -> (frames, channels, bins)."""
-        padded = np.zeros((*frames.shape[:-1], self.fft_length), np.float32)
+        *rows, length = frames.shape
+        padded = np.zeros((*rows, self.fft_length), np.float32)
         if self._mean_weights is not None:
-            frames = frames - np.vecdot(frames, self._mean_weights)[..., None]
-        np.multiply(frames, self._scaled_window, out=padded[..., : len(self.window)])
-        return np.fft.rfft(padded, norm="forward").astype(np.complex64, copy=False)
+            frames = frames - np.vecdot(frames, self._mean_weights, keepdims=True)
+        np.multiply(frames, self._scaled_window, out=padded[..., :length])
+        spectra = np.empty((*rows, self.fft_length // 2 + 1), np.complex64)
+        return np.fft.rfft(padded, norm="forward", out=spectra)
 
 
 shared_spectrum = cache(Spectrum)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.samples import Floats, Samples, Spectra
+from streamsed.audio.samples import Floats, Samples
 from streamsed.features.frames import Framer, shared_spectrum
 from streamsed.features.settings import Feature, FeatureSettings
 from streamsed.features.stages import FEATURES, Stage
@@ -16,7 +16,6 @@ PIECE_FRAMES = 100
 
 class Analysis(NamedTuple):
     features: Floats  # (frames, size)
-    spectra: Spectra
     mean_square: Floats  # (frames,), over all channels
     power: Floats  # (frames, bins), the mean of the channels'
 
@@ -34,7 +33,7 @@ class FrontEnd:
                 f"the model's features ({settings.features}) need two channels, "
                 f"but the input has {channels}{advice}"
             )
-        self.settings = settings
+        self.settings, self._mixes_samples = settings, settings.mix == "samples"
         self._parts = [(part, settings.size_of(part)) for part in settings.parts]
         self._framer = Framer(
             frame_length=settings.frame_length,
@@ -65,26 +64,28 @@ class FrontEnd:
         power = np.abs(spectra)
         power *= power
         mix = mean_power = self._channel_share @ power if power.shape[1] > 1 else power[:, 0]
-        if self.settings.mix == "samples":
+        if self._mixes_samples:
             mix = np.square(np.abs(spectra.mean(axis=1)))
-        rows: dict[Feature, Floats] = {}
-        for part, (stage, before) in self._stages.items():
-            given = rows[before] if before else power if part.stereo else mix
-            rows[part] = stage(block, spectra, given)
-        columns = [rows[part].reshape(len(spectra), size) for part, size in self._parts]
+        rows = [mix, power]
+        for stage, given in self._stages:
+            rows.append(stage(block, spectra, rows[given]))
+        columns = [rows[place].reshape(len(spectra), size) for place, size in self._columns]
         features = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
-        return Analysis(features, spectra, mean_power @ self._parseval, mean_power)
+        return Analysis(features, mean_power.dot(self._parseval), mean_power)
 
     def reset(self) -> None:
         self._framer.reset()
-        self._stages: dict[Feature, tuple[Stage, Feature | None]] = {}
-        for part, _ in self._parts:
-            self._start(part)
+        # Each with the place of its input among the rows: the mix, the power, then their outputs.
+        self._stages: list[tuple[Stage, int]] = []
+        places: dict[Feature, int] = {}
+        self._columns = [(self._start(part, places), size) for part, size in self._parts]
 
-    def _start(self, part: Feature) -> Feature:
-        """Once, and after the feature that it follows."""
-        if part not in self._stages:
-            kind = FEATURES[part.name]
-            before = self._start(part._replace(name=kind.follows)) if kind.follows else None
-            self._stages[part] = kind.start(self.settings), before
-        return part
+    def _start(self, part: Feature, places: dict[Feature, int]) -> int:
+        """Once, and after the feature that it follows. Gives the place of its output."""
+        if part not in places:
+            kind, given = FEATURES[part.name], int(part.stereo)
+            if kind.follows:
+                given = self._start(part._replace(name=kind.follows), places)
+            places[part] = 2 + len(self._stages)
+            self._stages.append((kind.start(self.settings), given))
+        return places[part]

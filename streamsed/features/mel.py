@@ -7,6 +7,7 @@ import numpy as np
 from streamsed.audio.samples import Floats
 
 POWER_FLOOR = np.float32(1e-8)
+GROUPS = 4  # more would multiply fewer zeros, in more calls
 
 
 @cache
@@ -28,24 +29,24 @@ def mel_filters(*, sample_rate: int, fft_length: int, bands: int) -> Floats:
 
 
 class LogMel:
-    """Sums each band's own bins in one fixed order.
+    """Multiplies one frame at a time, and a group of bands by that group's own bins.
 
-    A matrix product would round differently for each number of frames, and a network of 8 bits
-    can turn that last digit into another score.
+    One product of matrices would round differently for each number of frames, and a network of
+    8 bits can turn that last digit into another score.
     """
 
     def __init__(self, sample_rate: int, fft_length: int, bands: int) -> None:
-        filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=bands).T
-        used = filters > 0
-        used[:, 0] |= ~used.any(axis=1)  # a band can be narrower than a bin
-        owners, self._bins = map(np.ascontiguousarray, used.nonzero())
-        self._weights, self._starts = filters[used], owners.searchsorted(np.arange(bands))
+        filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=bands)
+        self._groups = []
+        for group in np.array_split(filters, min(GROUPS, bands), axis=1):
+            used = np.flatnonzero(group.any(axis=1)).tolist() or [0]  # a band may have no bin
+            bins = slice(used[0], used[-1] + 1)
+            self._groups.append((bins, np.ascontiguousarray(group[bins])))
 
     def __call__(self, power: Floats) -> Floats:
         """(..., bins) -> (..., bands), in natural logarithms."""
-        terms = power.take(self._bins, axis=-1, mode="clip")
-        terms *= self._weights
-        energies: Floats = np.add.reduceat(terms, self._starts, axis=-1)
+        parts = [power[..., None, bins] @ weights for bins, weights in self._groups]
+        energies: Floats = np.concatenate(parts, axis=-1)[..., 0, :]
         energies += POWER_FLOOR
         return np.log(energies, out=energies)
 

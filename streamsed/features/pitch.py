@@ -16,20 +16,25 @@ def pitches(power: Floats, *, bin_hz: float, count: int) -> Floats:
     The paper does not define periodicity. `piptrack` returns only a peak's magnitude beside its
     frequency, so that is taken. Where there are fewer peaks, both are 0.
     """
-    magnitude = np.sqrt(power.reshape(-1, power.shape[-1]))
+    rows = power.reshape(-1, power.shape[-1])
     first, stop = math.ceil(LOWEST_HZ / bin_hz), math.ceil(HIGHEST_HZ / bin_hz)
-    below, here, above = (magnitude[:, first + shift : stop + shift] for shift in (-1, 0, 1))
-    floor = RELATIVE_THRESHOLD * magnitude.max(axis=1, keepdims=True)
-    is_peak = (here > floor) & (here > below) & (here >= above)
+    magnitude = np.sqrt(rows[:, first - 1 : stop + 1])
+    floor = RELATIVE_THRESHOLD * np.sqrt(np.maximum.reduce(rows, axis=1, keepdims=True))
+    is_peak = magnitude > floor
+    is_peak[:, :: magnitude.shape[1] - 1] = False  # the two ends are only neighbours
 
-    slope, curvature = (above - below) / 2, (above - here) + (below - here)
-    offset = np.divide(-slope, curvature, out=np.zeros_like(slope), where=is_peak)
-    height = (here + slope * offset / 2) * is_peak
+    # All rows as one, where numpy is quickest.
+    line = magnitude.ravel()
+    steps = line[1:] - line[:-1]
+    (peaks,) = (is_peak.ravel()[1:-1] & (steps[:-1] > 0) & (steps[1:] <= 0)).nonzero()
+    rise, fall = steps[peaks], steps[1:][peaks]
+    slope = rise + fall  # twice the parabola's
+    offset = slope / (rise - fall)  # twice that of its top
+    peaks += 1
+    found = np.zeros((2, len(line)), np.float32)
+    found[0, peaks] = (peaks % magnitude.shape[1] + (offset / 2 + (first - 1))) * bin_hz
+    found[1, peaks] = line[peaks] + slope * offset / 8
 
-    rows, best = np.arange(len(height)), np.empty((count, len(height)), np.intp)
-    found = np.empty((count, len(height), 2), np.float32)
-    for rank, at in enumerate(best):
-        found[rank, :, 1] = height[rows, height.argmax(axis=1, out=at)]
-        height[rows, at] = 0
-    found[..., 0] = (first + best + offset[rows, best]) * bin_hz * (found[..., 1] > 0)
-    return found.swapaxes(0, 1).reshape(*power.shape[:-1], 2 * count)
+    best = found[1].reshape(magnitude.shape).argsort()[:, : -count - 1 : -1]
+    best += np.arange(0, len(line), magnitude.shape[1])[:, None]
+    return found.T[best].reshape(*power.shape[:-1], 2 * count)
