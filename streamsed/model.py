@@ -23,7 +23,7 @@ MAX_MODEL_BYTES = 1 << 30
 MAX_HOLD_S, MAX_FRAMES_PER_STEP = 3600, 50
 _FORMAT_2_CLASS_KEYS = ("groups", "is_default", "has_sensor", "thresholds")
 # Past this many frames in a call, activations leave the cache and batching gains nothing.
-MAX_BATCH_FRAMES = 128
+MAX_BATCH_FRAMES = 400
 _COMMAND_FOR_KIND = {
     "detector": "`streamsed replay` or `live`",
     "bits": "`streamsed bits classify`",

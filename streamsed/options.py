@@ -87,6 +87,9 @@ class DetectionOptions(Settings):
             parse_zone(zone)
         return zones
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
     def microphones(self) -> Microphones | None:
         """Those that were described. Raises if the options about direction do not agree."""
         if self.array is not None and self.spacing:

@@ -67,7 +67,9 @@ class Gatherer:
         """Takes the bytes of interleaved floats, and says whether to pass on all that waits."""
         if not self._longest:
             return True
-        length, points_at, offsets, scale, fall, rise = _plan(len(block), self._rate, self._channels)
+        length, points_at, offsets, scale, fall, rise = _plan(
+            len(block), self._rate, self._channels
+        )
         self._position = end = self._position + length
         points = points_at(block, 0) if offsets else ()
         for offset in offsets:
@@ -78,7 +80,9 @@ class Gatherer:
             if level > usual * _STANDS_OUT:
                 self._awake_until = end + self._linger
             lowest, highest = usual * fall, usual * rise
-            self._usual[offset] = lowest if level < lowest else highest if level > highest else level
+            self._usual[offset] = (
+                lowest if level < lowest else highest if level > highest else level
+            )
         if self._waits_since is None:
             self._waits_since = end
         has_a_status = end == length or end % self._rate < length  # the first, and each second's

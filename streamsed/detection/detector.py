@@ -1,8 +1,8 @@
 """Audio in, events out."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from streamsed.direction.zones import zones_by_label
 from streamsed.events import Event, Reason
 from streamsed.features.frontend import PIECE_FRAMES
 from streamsed.labels import offered
-from streamsed.model import Answer, Model, Request
+from streamsed.model import Answer, ClassInfo, Model, Request
 from streamsed.options import DEFAULT_LOUD_DB, DetectionOptions
 from streamsed.system.errors import StreamsedError
 
@@ -79,7 +79,7 @@ class Detector:
         info = self._info = self.model.info
         if info.features.sample_rate > max(BUNDLED_RATE, 1.1 * sample_rate):
             _warn_of_empty_bands(sample_rate, info.features.sample_rate)
-        chosen = options.classes(info)
+        chosen = _chosen(options, self.model)
         self.classes = tuple(chosen.values())
         self.labels = tuple(each.label for each in self.classes)
         self._label_scores = LabelScores(info, chosen, loud_db=options.loud_db or DEFAULT_LOUD_DB)
@@ -271,6 +271,12 @@ class Detector:
         self._state = self.model.initial_state()
         self._held = self._no_audio
         self._last = None
+
+
+@lru_cache(maxsize=1)
+def _chosen(options: DetectionOptions, model: Model) -> Mapping[int, ClassInfo]:
+    """Once for all the recordings of an archive."""
+    return options.classes(model.info)
 
 
 @cache

@@ -3,37 +3,23 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import Executor, Future
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
-from streamsed.events import Message
 from streamsed.model import BUNDLED_MODEL, Model
+from streamsed.running.batches import BATCH_SIZE, Outcome, in_batches, replay_together
 from streamsed.running.replay import Interrupted, Replay
 from streamsed.running.run import Run
-from streamsed.sinks.sink import Sink, Update
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.receipts import file_hash
 
 MAX_SUBMITTED = 4096
+LEAST_JOBS = 64  # few recordings go in smaller batches, so that every worker gets some
 
 log = logging.getLogger(__name__)
-
-
-class _Report(Sink):
-    """One job's messages. Statuses that only repeat a state are left out, to bound them."""
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-        self._state = None
-
-    def send(self, update: Update) -> None:
-        if status := update.status:
-            if status["state"] == self._state:
-                return
-            self._state = status["state"]
-        self.messages += update.messages
 
 
 class _Warnings(logging.Handler):
@@ -49,9 +35,6 @@ class _Warnings(logging.Handler):
             self.lines.append(record.getMessage())
 
 
-Outcome = tuple[list[Message], list[str], str | None]
-
-
 def replay_in_parallel(
     replays: Sequence[Replay],
     model: Model,
@@ -63,48 +46,41 @@ def replay_in_parallel(
     """Yields, as each recording ends, its problem or None. Its messages are sent then, together."""
     path = None if model.path == BUNDLED_MODEL else model.path.absolute()
     which, here = (path, file_hash(model.path)), Path.cwd()
-    waiting, running = iter(replays), set[Future[Outcome]]()
-    while running := running | {
-        executor.submit(_work, each.below(here), *which)
-        for each in islice(waiting, MAX_SUBMITTED - len(running))
-    }:
-        done, running = wait(running, 0.1, FIRST_COMPLETED)
+    waiting = in_batches(replays, min(BATCH_SIZE, 1 + len(replays) // LEAST_JOBS))
+    running, ended = 0, SimpleQueue[Future[tuple[list[Outcome], list[str]]]]()
+    while True:
+        for batch in islice(waiting, MAX_SUBMITTED - running):
+            job = [each.below(here) for each in batch], *which, run.wants_status()
+            executor.submit(_work, *job).add_done_callback(ended.put)
+            running += 1
         if stop.is_set():
             raise Interrupted
-        for future in done:
-            messages, warnings, problem = future.result()
-            _adopt(messages, run)
-            for warning in warnings:
-                log.warning("%s", warning)
-            yield problem
+        if not running:
+            return
+        try:
+            outcomes, warnings = ended.get(timeout=0.1).result()
+        except Empty:
+            continue
+        running -= 1
+        for warning in warnings:
+            log.warning("%s", warning)
+        for outcome in outcomes:
+            outcome.adopt(run)
+            yield outcome.problem
 
 
-def _adopt(messages: list[Message], run: Run) -> None:
-    """Sends a worker's messages under this run's name and numbers."""
-    ons: dict[int, Message] = {}
-    for message in messages:
-        numbers = run.head(message["type"], message["source"])
-        if "id" in message:
-            if message["id"] not in ons:
-                numbers["id"], ons[message["id"]] = next(run.event_ids), numbers
-            numbers["id"] = ons[message["id"]]["id"]
-        if "active" in message:
-            numbers["active"] = [each | ons[each["id"]] for each in message["active"]]
-        run.send(Update(message["source"], (message | numbers,)))
-
-
-def _work(replay: Replay, model_path: Path | None, model_hash: str) -> Outcome:
-    report, warnings, problem = _Report(), _Warnings(), None
-    logging.getLogger("streamsed").addHandler(warnings)
+def _work(
+    replays: list[Replay], model_path: Path | None, model_hash: str, statuses: bool
+) -> tuple[list[Outcome], list[str]]:
+    logging.getLogger("streamsed").addHandler(warnings := _Warnings())
     try:
-        replay.run(
-            _model(model_path, model_hash), Run([report], mode="replay"), stop=threading.Event()
-        )
+        model, stop = _model(model_path, model_hash), threading.Event()
+        outcomes = replay_together(replays, model, stop=stop, statuses=statuses, repeats=False)
     except (StreamsedError, OSError) as error:
-        problem = one_line(error)
+        outcomes = [Outcome(problem=one_line(error))] * len(replays)
     finally:
         logging.getLogger("streamsed").removeHandler(warnings)
-    return report.messages, warnings.lines, problem
+    return outcomes, warnings.lines
 
 
 @lru_cache(maxsize=2)

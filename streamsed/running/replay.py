@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from streamsed.audio.decoder import Decoder
 from streamsed.audio.start_time import find_start_time
 from streamsed.labels import offered
-from streamsed.model import Model
+from streamsed.model import Answer, Model, Request
 from streamsed.options import DetectionOptions
 from streamsed.running.clock import RecordingClock
 from streamsed.running.run import Run
@@ -26,6 +26,7 @@ from streamsed.system.files import atomic_path
 from streamsed.system.receipts import Receipts
 
 BLOCK_S = 2
+Steps = Generator[Request, Answer, None]
 
 
 class Interrupted(Exception):
@@ -58,7 +59,7 @@ class Replay:
         )
         return replace(self, path=folder / self.path, output=output)
 
-    def run(
+    def steps(
         self,
         model: Model,
         run: Run,
@@ -67,12 +68,14 @@ class Replay:
         realtime: bool = False,
         sinks: Sequence[Sink] = (),
         on_progress: Callable[[float], None] = lambda fraction: None,
-    ) -> None:
+    ) -> Steps:
+        """The replay, which waits for the network's answer to each request that it yields."""
         with Decoder(self.path, track=self.track) as decoder, ExitStack() as outputs:
             if self.output:
                 partial = outputs.enter_context(atomic_path(self.output.path))
                 written = outputs.enter_context(ExitStack())
-                sinks = [*sinks, self._table(self.output.form, partial, model, written)]
+                table = self._table(self.output.form, partial, model, decoder.sample_rate, written)
+                sinks = [*sinks, table]
             start = find_start_time(self.path) if self.start_time == "auto" else self.start_time
             clock = None if start is None else RecordingClock(start)
             stream = Stream(self.source, model, self.options, run, sinks=sinks, clock=clock)
@@ -84,7 +87,7 @@ class Replay:
                     if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
                         raise Interrupted
                     for piece in stream.pieces(block):
-                        stream.finish(model.run(*stream.prepare(piece)))
+                        stream.finish((yield stream.prepare(piece)))
                     on_progress(decoder.progress(end_s))
                 stream.stop("end_of_input")
             except (StreamsedError, Interrupted) as error:
@@ -106,10 +109,19 @@ class Replay:
                 recipe = "damaged" if decoder.is_damaged else self.output.recipe
                 receipts.write(self.output.path, content=partial, recipe=recipe)
 
-    def _table(self, form: TableFormat, path: Path, model: Model, files: ExitStack) -> Sink:
+    def _table(
+        self, form: TableFormat, path: Path, model: Model, sample_rate: int, files: ExitStack
+    ) -> Sink:
         if form is TableFormat.embeddings:
             return Embeddings(path, files)
         file = files.enter_context(path.open("w", encoding="utf-8", newline=""))
         if form is TableFormat.seld:
             return SeldTable(file, [each.label for each in offered(model.info)])
-        return Table(file, form, recording=self.name)
+        return Table(file, form, recording=self.name, sample_rate=sample_rate)
+
+
+def run_alone(steps: Steps, model: Model) -> None:
+    with closing(steps), suppress(StopIteration):
+        request = next(steps)
+        while True:
+            request = steps.send(model.run(*request))

@@ -32,6 +32,9 @@ class Run:
     def corrects(self) -> bool:
         return any(sink.corrects for sink in self.sinks)
 
+    def wants_status(self) -> bool:
+        return any(sink.wants_status() for sink in self.sinks)
+
     def rule_of(self, source: str, label: str) -> Rule | None:
         return next((rule for sink in self.sinks if (rule := sink.rule_of(source, label))), None)
 

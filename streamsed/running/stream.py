@@ -148,7 +148,7 @@ class Stream:
 
     @property
     def _wants_status(self) -> bool:
-        return any(sink.wants_status() for sink in (*self._run.sinks, *self.sinks))
+        return self._run.wants_status() or any(sink.wants_status() for sink in self.sinks)
 
     def _report(self, detector: Detector, events: list[Event]) -> None:
         is_wanted = any(sink.wants_audio for sink in (*self._run.sinks, *self.sinks))

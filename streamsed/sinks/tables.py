@@ -39,31 +39,29 @@ def audacity_line(onset_s: float, offset_s: float, label: str) -> str:
 class Table(Sink):
     """Scores are written as they come; events by `close`, in the order of their onsets."""
 
-    wants_audio = True
-
-    def __init__(self, file: TextIO, form: TableFormat, *, recording: str) -> None:
+    def __init__(
+        self, file: TextIO, form: TableFormat, *, recording: str, sample_rate: int
+    ) -> None:
         self._file, self._form, self._recording = file, form, recording
+        self.wants_audio, self._top_hz = form is TableFormat.scores, sample_rate // 2
         self._rows = csv.writer(file, delimiter="\t", lineterminator="\n")
         self._events: list[tuple[float, float, str, float]] = []
-        self._top_hz = 0
+        self._row_of_scores = ""
 
     def wants_status(self) -> bool:
         return False
 
     def send(self, update: Update) -> None:
-        if not (heard := update.heard):
-            return
         if self._form is not TableFormat.scores:
             ended = [each for each in update.events if each.onset is not None]
             self._events += [(e.onset or 0, e.time, e.label, e.score) for e in ended]
-        else:
-            if not self._top_hz:
+        elif heard := update.heard:
+            if not self._row_of_scores:
                 self._rows.writerow(["onset", "offset", *(cell(c.label) for c in heard.classes)])
-            row = "%.6f\t%.6f" + "\t%.6g" * len(heard.classes) + "\n"
+                self._row_of_scores = "%.6f\t%.6f" + "\t%.6g" * len(heard.classes) + "\n"
             times = heard.score_times.tolist()
             for step, scores in enumerate(heard.scores.tolist()):
-                self._file.write(row % (times[step], times[step + 1], *scores))
-        self._top_hz = heard.sample_rate // 2
+                self._file.write(self._row_of_scores % (times[step], times[step + 1], *scores))
 
     def close(self) -> None:
         if self._form is TableFormat.dcase:

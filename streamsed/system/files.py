@@ -16,8 +16,9 @@ _unfinished: set[Path] = set()
 @contextmanager
 def atomic_path(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a hidden, empty file beside `path`, which replaces `path` if the block ends well."""
-    path.parent.mkdir(PRIVATE_FOLDER if private else 0o777, parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(6).hex()}.partial{path.suffix}")
+    if not path.parent.is_dir():
+        path.parent.mkdir(PRIVATE_FOLDER if private else 0o777, parents=True, exist_ok=True)
+    partial = path.parent / f".{os.urandom(6).hex()}.partial{path.suffix}"
     with naming(path, alias=partial):
         held = os.open(partial, os.O_RDWR | os.O_CREAT, PRIVATE_FILE if private else 0o666)
         _unfinished.add(partial)
@@ -26,10 +27,12 @@ def atomic_path(path: Path, *, private: bool = False) -> Iterator[Path]:
                 fcntl.flock(held, fcntl.LOCK_SH)
             yield partial
             partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
         finally:
             os.close(held)
             _unfinished.remove(partial)
-            partial.unlink(missing_ok=True)
 
 
 @contextmanager

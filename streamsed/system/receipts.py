@@ -29,10 +29,12 @@ class Receipts:
             recipes[file_hash(path)] = present
         recipes[file_hash(content)] = recipe
         with atomic_path(self._receipt(path)) as partial:
-            partial.write_text(json.dumps(recipes))
+            partial.write_bytes(json.dumps(recipes).encode())
 
     def recipe_of(self, path: Path) -> str | None:
         """What `path` was made by, or None unless it is there just as it was written."""
+        if not path.exists():
+            return None
         try:
             recipe: str = json.loads(self._receipt(path).read_bytes())[file_hash(path)]
         except (FileNotFoundError, IsADirectoryError, KeyError, ValueError):
