@@ -15,7 +15,7 @@ from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
 from streamsed.system.urls import Url
 
-MAX_GATHER_S = 0.32
+GATHER_S, MAX_GATHER_S = 0.32, 1  # each second's status ends the wait anyway
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
 _GEOMETRY = {"array", "spacing"}  # either replaces the other
@@ -32,7 +32,7 @@ class SourceConfig(DetectionOptions):
     rate: int | None = None
     input_channels: int | None = None
     sample_format: Literal["s16le", "s32le", "f32le"] | None = None
-    gather: float = Field(MAX_GATHER_S, ge=0, le=MAX_GATHER_S)
+    gather: float = Field(GATHER_S, ge=0, le=MAX_GATHER_S)
 
     @model_validator(mode="after")
     def _is_one_source(self) -> Self:

@@ -10,7 +10,7 @@ from benchmarks.watching import cycle, spread
 from offline.yamnet_window import RATE, WINDOW, Yamnet
 from streamsed import Detector
 from streamsed.audio.gathering import Gatherer
-from streamsed.config import MAX_GATHER_S
+from streamsed.config import GATHER_S
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ClassInfo, ModelInfo
 
@@ -54,7 +54,7 @@ def delay(given):
     steps = np.array([round(each.decided / step_s) - 1 for each in events if each.state == "on"])
 
     def due(wave):
-        gatherer = Gatherer(RATE, 1, longest_s=MAX_GATHER_S)
+        gatherer = Gatherer(RATE, 1, longest_s=GATHER_S)
         blocks = np.split(wave, range(0, len(wave), round(step_s * RATE)))[1:]
         return np.flatnonzero([*(gatherer.is_due(each.tobytes()) for each in blocks), True])
 

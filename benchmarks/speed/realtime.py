@@ -28,6 +28,7 @@ from tests.services import HttpRadio, VirtualMic
 from tests.signals import write
 
 DEVICE_RATE, STREAMS = 48_000, 300
+QUIET_ROUNDS, OTHER_GATHERS_S = 5, (1, 0.48, 0)  # YAMNet waits for 0.48 s
 SUBSCRIBER = """
 import sys, time, streamsed
 for m in streamsed.subscribe(connect=sys.argv[1], timeout=5):
@@ -40,18 +41,18 @@ def played(given, wave):
     return write(given.folder / "played.wav", scenes.on_microphones(wave, DEVICE_RATE), DEVICE_RATE)
 
 
-def core_shares(pid, seconds):
-    """In per cent, over three stretches of that long."""
+def core_shares(pid, seconds, stretches=3):
+    """In per cent, over stretches of that long."""
     marks = [(cpu_s(pid), time.monotonic())]
-    for _ in range(3):
+    for _ in range(stretches):
         time.sleep(seconds)
         marks.append((cpu_s(pid), time.monotonic()))
     used, passed = np.diff(marks, axis=0).T
     return 100 * used / passed
 
 
-def listening(words, path, seconds):
-    """A command's shares of a core, and its memory, while it hears the file from its start."""
+def listening(words, path, seconds, *, stretches=3, after_s=2):
+    """A command's shares of a core, and its memory, while it hears the file."""
     # This device takes 48 kHz alone, so the command does the resampling.
     with VirtualMic(only_rate=DEVICE_RATE) as mic:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -60,8 +61,8 @@ def listening(words, path, seconds):
                 assert process.stdout.readline(), f"{words} failed"
                 threading.Thread(target=process.stdout.read, daemon=True).start()
                 mic.play(path)
-                time.sleep(2)
-                shares = core_shares(process.pid, seconds)
+                time.sleep(after_s)
+                shares = core_shares(process.pid, seconds, stretches)
                 return shares, *(resident_mb(process.pid, n) for n in ("VmRSS", "RssAnon"))
             finally:
                 process.terminate()
@@ -72,13 +73,26 @@ def live_words(*options):
 
 
 def quiet(given):
+    """They take turns, since the cost of waking drifts by half within minutes on a shared host.
+
+    The step from the idle device's zeros to the room is a sound, and is left to pass.
+    """
     path = played(given, scenes.quiet(20))
-    ours, size_mb, own_mb = listening(live_words("--json"), path, 5)
-    peer, peer_mb, _ = listening([*PEER, given.yamnet, "virtual_mic"], path, 5)
+    commands = {
+        "ours": live_words("--json"),
+        "peer": [*PEER, given.yamnet, "virtual_mic"],
+        **{each: live_words("--json", f"--gather={each}") for each in OTHER_GATHERS_S},
+    }
+    runs = {name: [] for name in commands}
+    for _ in range(QUIET_ROUNDS):
+        for name, words in commands.items():
+            runs[name].append(listening(words, path, 8, stretches=1, after_s=7))
+    shares = {name: spread([each[0][0] for each in own], "%") for name, own in runs.items()}
     title = "`live` in a quiet room, 48 kHz stereo, share of a core"
-    yield title, spread(ours, "%"), f"YAMNet behind the same capture: {spread(peer, '%')}"
-    shares, *_ = listening(live_words("--json", "--gather=0"), path, 3)
-    yield "The same with `--gather 0`", spread(shares, "%"), ""
+    yield title, shares["ours"], f"YAMNet behind the same capture: {shares['peer']}"
+    for each in OTHER_GATHERS_S:
+        yield f"The same with `--gather {each}`", shares[each], ""
+    (_, size_mb, own_mb), (_, peer_mb, _) = runs["ours"][-1], runs["peer"][-1]
     figure = f"{size_mb:.0f} MB, of which {own_mb:.0f} MB is not libraries"
     yield "Resident memory, with the capture process", figure, f"YAMNet: {peer_mb:.0f} MB"
 

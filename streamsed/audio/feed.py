@@ -39,7 +39,7 @@ class Feed:
     def __init__(
         self, source: Source, inbox: "SimpleQueue[Feed | None]", *, wait: bool, gather_s: float = 0
     ) -> None:
-        self.source, self._inbox, self._wait, self._gather_s = source, inbox, wait, gather_s
+        self.source, self._inbox, self._wait, self.gather_s = source, inbox, wait, gather_s
         self.heard_at = time.monotonic()
         self.was_full = False  # at the last `take`
         self._items: deque[tuple[float, Item]] = deque()
@@ -50,7 +50,7 @@ class Feed:
     @property
     def due_at(self) -> float:
         """When what waits must be taken, even if its source has paused."""
-        return self._items[0][0] + self._gather_s + JITTER_S if self._items else math.inf
+        return self._items[0][0] + self.gather_s + JITTER_S if self._items else math.inf
 
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
@@ -104,7 +104,7 @@ class Feed:
         self._room.acquire()
         before, self.heard_at = self.heard_at, time.monotonic()
         self._items.append((self.heard_at, item))
-        ends_a_pause = self.heard_at - before > self._gather_s
+        ends_a_pause = self.heard_at - before > self.gather_s
         if self._is_due(item) or ends_a_pause or len(self._items) >= MAX_WAITING_ITEMS:
             self._inbox.put(self)
         return True
@@ -113,7 +113,7 @@ class Feed:
         if isinstance(item, Chunk) and self._gatherer:
             return self._gatherer.is_due(item.samples.tobytes()) or bool(item.lost)
         if isinstance(item, Format):
-            longest_s = 0 if item.is_gathered else self._gather_s
+            longest_s = 0 if item.is_gathered else self.gather_s
             self._gatherer = Gatherer(item.sample_rate, item.channels, longest_s=longest_s)
         return True
 

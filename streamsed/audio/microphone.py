@@ -16,7 +16,7 @@ from streamsed.system.errors import StreamsedError, Unavailable
 from streamsed.system.urls import is_url
 
 OPEN_TIMEOUT_S = 10.0
-PIPE_BYTES = 1 << 18  # holds what a stereo device gathers, so that it crosses in one go
+PIPE_BYTES = 1 << 19  # holds what a stereo device gathers, so that it crosses in one go
 
 
 class Microphone:

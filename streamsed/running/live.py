@@ -16,8 +16,8 @@ from streamsed.system.errors import StreamsedError
 
 # With many sources, one that is due waits for others, so that one call of the network serves them.
 BATCH_S_PER_SOURCE, MAX_BATCH_S = 0.0003, 0.03
-# Between two rounds of the watchdog. The longer outlasts gathering, so it wakes no healthy sensor.
-LEAST_TICK_S, MOST_TICK_S = 0.05, 0.4
+# Between two rounds of the watchdog. It also outlasts gathering, so it wakes no healthy sensor.
+LEAST_TICK_S, MOST_TICK_S, PAST_GATHERING_S = 0.05, 0.4, 0.08
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,8 @@ class Listeners:
     def _watch(self, due_at: float) -> tuple[float, float]:
         """One round of the watchdog. Gives its time, and the latest for the next."""
         now = time.monotonic()
-        latest = now + MOST_TICK_S
+        gather_s = min((feed.gather_s for feed in self._running), default=0)
+        latest = now + max(MOST_TICK_S, gather_s + PAST_GATHERING_S)
         for feed, each in self._running.items():
             each.watch(now, was_awake=now - due_at < STALL_S / 4)
             latest = min(latest, each.watch_at, feed.due_at)

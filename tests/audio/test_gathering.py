@@ -29,6 +29,11 @@ def test_a_quiet_room_is_passed_on_at_first_and_then_thrice_a_second_with_each_s
     assert waits[0] == 0 and not waits[24::25].any()
 
 
+def test_with_the_longest_wait_a_quiet_room_is_passed_on_for_its_statuses_alone():
+    waits = waits_s(room(10), longest_s=SourceConfig(gather=1).gather_s)
+    assert np.flatnonzero(waits == 0).tolist() == [0, *range(24, 250, 25)]
+
+
 @pytest.mark.parametrize("block_s", [0.001, 0.01, 0.0232, 0.04, 0.064, 0.128, 0.3, 0.5])
 def test_no_block_waits_for_longer_than_it_may(block_s):
     assert waits_s(room(4), block_s=block_s).max() <= LONGEST_S
