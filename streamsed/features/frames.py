@@ -51,15 +51,18 @@ class Spectrum:
         self.window = np.hamming(frame_length + 1)[:-1].astype(np.float32)
         self._mean_weights = self.window / self.window.sum() if remove_dc else None
         # numpy keeps to single precision only when it scales the result, so that is undone here.
-        self._scaled_window = self.window * np.float32(self.fft_length)
+        padding = (0, self.fft_length - frame_length)
+        self._scaled_window = np.pad(self.window * np.float32(self.fft_length), padding)
 
     def __call__(self, frames: Floats) -> Spectra:
         """(frames, channels, frame_length) -> (frames, channels, bins)."""
         *rows, length = frames.shape
         padded = np.zeros((*rows, self.fft_length), np.float32)
-        if self._mean_weights is not None:
-            frames = frames - np.vecdot(frames, self._mean_weights, keepdims=True)
-        np.multiply(frames, self._scaled_window, out=padded[..., :length])
+        means = (
+            0 if self._mean_weights is None else np.vecdot(frames, self._mean_weights)[..., None]
+        )
+        np.subtract(frames, means, out=padded[..., :length])
+        padded *= self._scaled_window
         spectra = np.empty((*rows, self.fft_length // 2 + 1), np.complex64)
         return np.fft.rfft(padded, norm="forward", out=spectra)
 

@@ -66,8 +66,8 @@ class Burst:
 
     def is_like(self, other: Self) -> bool:
         """A rough sounder's strongest line can be another each time, but not its strength."""
-        apart_db, apart = abs(self.strength_db - other.strength_db), abs(self.pitch - other.pitch)
-        return (apart <= 2 and apart_db < 6) or (apart <= 8 and apart_db < 2)
+        apart = abs(self.pitch - other.pitch)
+        return apart <= 8 and abs(self.strength_db - other.strength_db) < (6 if apart <= 2 else 2)
 
     def opens_like(self, other: Self) -> bool:
         """Whether its first pulses rise and fall as the other's did."""

@@ -28,15 +28,12 @@ class AlarmPatterns:
     def process(self, power: Floats, scores: Floats) -> list[Verdict]:
         """(frames, bins) and (steps, labels) -> each step's verdict, or none if all are empty."""
         verdicts = [] if self._verdict is _NONE else [self._verdict] * len(scores)
-        end, window = 0, self._window
-        while end < len(power):
-            start, end = end, end + window.room
-            if window.add(power[start:end]):
-                row = end // FRAMES_PER_STEP - 1
-                self._verdict = self._decide(scores[row])
-                if verdicts or self._verdict is not _NONE:
-                    verdicts = verdicts or [_NONE] * len(scores)
-                    verdicts[row:] = [self._verdict] * (len(scores) - row)
+        for end in self._window.follow(power):
+            row = end // FRAMES_PER_STEP - 1
+            self._verdict = self._decide(scores[row])
+            if verdicts or self._verdict is not _NONE:
+                verdicts = verdicts or [_NONE] * len(scores)
+                verdicts[row:] = [self._verdict] * (len(scores) - row)
         return verdicts
 
     def _decide(self, scores: Floats) -> Verdict:

@@ -13,6 +13,7 @@ from streamsed.detection.alarms.window import (
     FRAME_S,
     FRAMES,
     PAUSE,
+    SWEEP_BAND,
     TICK,
     Heard,
     Window,
@@ -23,13 +24,11 @@ from streamsed.detection.alarms.window import (
 Track = NDArray[np.intp]  # the strongest bin of each frame
 Span = tuple[int, int]
 
-BAND = bins(440, 1350)
 LASTS, GOES_ON = 160, 35  # frames on the ramp that start an alarm, and that keep it going
 WHOOP_SLOPES = np.linspace(155, 245, 10) * FRAME_S / BIN_HZ
 WHOOP_FROM_HZ = {1: 500, -1: 1200}
 PERIODS = np.arange(43, 58)
 RANGES = bins(130, 900)
-_TILT = np.arange(BAND.start, BAND.stop, dtype=np.float32)  # talk and music are stronger below
 _GLIDING_TICKS, _LEAST_GLIDE = 15, 40
 
 
@@ -44,8 +43,7 @@ class Sweeps:
 
     def hear(self, window: Window) -> Heard | None:
         """Call it each tick."""
-        latest = (window.tick()[:, BAND] * _TILT).argmax(axis=1).tolist()
-        glide = 0
+        latest, glide = window.pitches, 0
         for now, before in zip(latest, self._last, strict=True):
             if 0 < now - before < 16:
                 glide += 1
@@ -59,7 +57,7 @@ class Sweeps:
             return None
         if not goes_on:
             self._direction = 1 if glide > 0 else -1
-        track = np.array(self._track) + BAND.start
+        track = np.array(self._track) + SWEEP_BAND.start
         if span := slow_whoop(track, direction=self._direction, goes_on=goes_on):
             self._whooping_until = window.first + span[1] + PAUSE
         span = span or sawtooth(track)
@@ -72,7 +70,7 @@ def slow_whoop(track: Track, *, direction: int, goes_on: bool) -> Span | None:
     recent = slice(-50 if goes_on else -LASTS, None)
     origins = median(track[recent] - slopes * frames[recent])
     lines = origins[:, None] + slopes * frames
-    fits = (abs(track - lines) < 1.8) & (lines >= BAND.start)
+    fits = (abs(track - lines) < 1.8) & (lines >= SWEEP_BAND.start)
     best = fits[:, recent].sum(axis=1).argmax()
     span = _longest(fits[best], GOES_ON if goes_on else LASTS)
     if not span or goes_on:

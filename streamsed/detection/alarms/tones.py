@@ -13,6 +13,7 @@ from streamsed.detection.alarms.window import (
     FLOOR,
     KEPT,
     PIEZO_BAND,
+    TICK,
     TICKS,
     Window,
     median,
@@ -39,7 +40,7 @@ class Tone:
         """The lines near `pitch` that are strong of late: one, or a rough sounder's several."""
         reach = round(SPREAD * pitch)
         near = np.arange(pitch - reach, min(pitch + reach + 1, KEPT.stop))
-        most = window.last(ticks, near).mean(axis=0) + FLOOR
+        most = np.add.reduce(window.last(ticks, near)) / (ticks * TICK) + FLOOR
         return cls(near, np.minimum(1, np.square(3 * most / most.max())))
 
     @classmethod

@@ -1,6 +1,7 @@
 """The last seconds of a stream's spectra, which the patterns look at once a tick."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,9 @@ ABOVE_RUMBLE = bins(380, 4400)
 PIEZO_BAND = bins(2300, 4300)
 PIEZO_PITCHES = range(round(2650 / BIN_HZ), round(3800 / BIN_HZ))
 LOW_BAND = bins(460, 580)
+SWEEP_BAND = bins(440, 1350)
+_TILT = np.arange(KEPT.stop, dtype=np.float32)[SWEEP_BAND]  # talk and music are stronger below
+_MIDDLE = (PIEZO_BAND.stop - PIEZO_BAND.start) // 2
 _TONAL, _AUDIBLE, _LEADING = ratio(12), ratio(-27), ratio(-9)
 _ORDERS = [(np.arange(TICKS) + oldest) % TICKS for oldest in range(TICKS)]
 
@@ -55,30 +59,39 @@ class Heard(NamedTuple):
 
 
 class Window:
-    """`high` and `low` hold each tick's peak in the two bands of alarms, or None for no tone."""
+    """`high` and `low` hold each tick's peak in the two bands of alarms, or None for no tone.
+
+    `pitches` are the strongest of `SWEEP_BAND` in each frame of the last tick, from its start.
+    """
+
+    pitches: list[int]
 
     def __init__(self) -> None:
         self._ring = np.zeros((TICKS, TICK, KEPT.stop), np.float32)
-        self._filled = self._slot = 0
-        self.now = 0  # the frames up to the end of the last tick
+        self._held, self._slot = list[Floats](), 0
+        self.now = self._frames = 0  # up to the end of the last tick, and in all
         self.high: deque[Peak | None] = deque([None] * TICKS, TICKS)
         self.low: deque[Peak | None] = deque([None] * TICKS, TICKS)
 
-    @property
-    def room(self) -> int:
-        """The frames that the tick still lacks."""
-        return TICK - self._filled
+    def follow(self, power: Floats) -> Iterator[int]:
+        """Takes (frames, bins), and moves on to each tick that they complete.
 
-    def add(self, power: Floats) -> bool:
-        """Takes (at most `room` frames, bins), and says whether that completes a tick."""
-        tick, filled = self._ring[self._slot], self._filled + len(power)
-        tick[self._filled : filled] = power[:, KEPT]
-        self._filled = filled % TICK
-        if self._filled:
-            return False
-        self._slot, self.now = (self._slot + 1) % TICKS, self.now + TICK
-        self._survey(np.maximum.reduce(tick))
-        return True
+        Yields how many of the frames lie before its end.
+        """
+        before, self._frames = self._frames, self._frames + len(power)
+        self._held.append(power[:, KEPT])
+        if not (whole := (self._frames - self.now) // TICK * TICK):
+            return
+        frames = np.concatenate(self._held)
+        self._held = [frames[whole:].copy()]
+        ticks = frames[:whole].reshape(-1, TICK, KEPT.stop)
+        pitches = (ticks[:, :, SWEEP_BAND] * _TILT).argmax(axis=2).tolist()
+        for at, (low, high) in enumerate(_peaks(np.maximum.reduce(ticks, axis=1))):
+            self._ring[self._slot], self.pitches = ticks[at], pitches[at]
+            self._slot, self.now = (self._slot + 1) % TICKS, self.now + TICK
+            self.low.append(low)
+            self.high.append(high)
+            yield self.now - before
 
     @property
     def first(self) -> int:
@@ -96,20 +109,22 @@ class Window:
             band = slice(band[0], band[-1] + 1)  # picking bins one by one costs far more
         return self._ring[:, :, band][_ORDERS[self._slot][-ticks:]].reshape(ticks * TICK, -1)
 
-    def _survey(self, most: Floats) -> None:
-        whole, band = most[ABOVE_RUMBLE], most[PIEZO_BAND]
-        strongest = whole.item(whole.argmax()) + FLOOR
-        low = LOW_BAND.start + int(most[LOW_BAND].argmax())
-        power = most.item(low)
-        is_tone = power > _LEADING * strongest and power > 4 * min(most[low - 5], most[low + 5])
-        self.low.append(Peak(low, power, power / strongest) if is_tone else None)
 
-        high = PIEZO_BAND.start + int(band.argmax())
-        power = most.item(high)
-        is_tone = power > _AUDIBLE * strongest
-        if is_tone:
-            band.partition(len(band) // 2)
-            # Noise is smooth, so the strongest line of all need not stand as far above it.
-            least = _TONAL if power < strongest / 2 else _TONAL / 2.5
-            is_tone = power > least * (band.item(len(band) // 2) + FLOOR)
-        self.high.append(Peak(high, power, power / strongest) if is_tone else None)
+def _peaks(most: Floats) -> Iterator[tuple[Peak | None, Peak | None]]:
+    """Each tick's highest power in each bin -> its low tone and its high one."""
+    piezo = most[:, PIEZO_BAND].copy()
+    lows, highs = most[:, LOW_BAND].argmax(axis=1).tolist(), piezo.argmax(axis=1).tolist()
+    piezo.partition(_MIDDLE)
+    for at, top in enumerate(most[:, ABOVE_RUMBLE].argmax(axis=1).tolist()):
+        strongest = most.item(at, ABOVE_RUMBLE.start + top) + FLOOR
+        low = high = None
+        power = most.item(at, pitch := LOW_BAND.start + lows[at])
+        if power > _LEADING * strongest:
+            beside = min(most.item(at, pitch - 5), most.item(at, pitch + 5))
+            low = Peak(pitch, power, power / strongest) if power > 4 * beside else None
+        power = most.item(at, pitch := PIEZO_BAND.start + highs[at])
+        # Noise is smooth, so the strongest line of all need not stand as far above it.
+        least = _TONAL if power < strongest / 2 else _TONAL / 2.5
+        if power > _AUDIBLE * strongest and power > least * (piezo.item(at, _MIDDLE) + FLOOR):
+            high = Peak(pitch, power, power / strongest)
+        yield low, high
