@@ -1,4 +1,4 @@
-"""Where an Ogg, a FLAC, a Matroska or a transport stream starts anew."""
+"""Where an Ogg, a FLAC, a Matroska, an AU or a transport stream starts anew."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +9,8 @@ from streamsed.audio.bytestream import ByteStream
 HEAD_BYTES = 200  # enough to tell a kind by
 _OVERLAP_BYTES = 256
 _FLAC = re.compile(rb"fLaC\0\0\0\x22")
+# Then the header's size, the audio's, the encoding, the rate and the channels.
+_AU = re.compile(rb"\.snd\0\0.{6}\0\0\0[\x01-\x1b]\0[\0-\x05]..\0\0\0[\x01-\x20]", re.S)
 _EBML = b"\x1aE\xdf\xa3"  # opens a Matroska or a WebM; a size and the version follow
 _MATROSKA = re.compile(_EBML + rb"(?:.|\x01.{7})B\x86\x81\x01", re.S)
 _SEGMENT_SIZE = re.compile(_EBML + rb".*?\x18S\x80g\x01(.{7})", re.S)
@@ -27,7 +29,7 @@ def may_be_chained(head: bytes, size: int) -> bool:
     """A video that states its own size is spared the search."""
     if segment := _SEGMENT_SIZE.match(head):
         return segment.end() + int.from_bytes(segment[1]) != size
-    return head.startswith((b"OggS", b"fLaC", _EBML))
+    return head.startswith((b"OggS", b"fLaC", b".snd", _EBML))
 
 
 def is_chained(stream: ByteStream) -> bool:
@@ -56,6 +58,8 @@ def finder_for(head: bytes) -> Finder | None:
         return _next_link()
     if head.startswith(b"fLaC"):
         return partial(_next_opening, _FLAC)
+    if head.startswith(b".snd"):
+        return partial(_next_opening, _AU)
     if head.startswith(_EBML):
         return partial(_next_opening, _MATROSKA)
     return _next_program_map() if is_transport_stream(head) else None

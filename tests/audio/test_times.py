@@ -83,9 +83,11 @@ def test_each_link_of_an_ogg_chain_is_heard(tmp_path, caplog, read):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("form", ["flac", "matroska"])
-def test_joined_files_may_differ_in_rate(tmp_path, caplog, read, form):
-    data = b"".join(muxed(form, sound(1, 4, r), codec="flac", rate=r) for r in (RATE, 44_100))
+@pytest.mark.parametrize(
+    ("form", "codec"), [("flac", "flac"), ("matroska", "flac"), ("au", "pcm_s16be")]
+)
+def test_joined_files_may_differ_in_rate(tmp_path, caplog, read, form, codec):
+    data = b"".join(muxed(form, sound(1, 4, r), codec=codec, rate=r) for r in (RATE, 44_100))
     assert onsets(*read(data, tmp_path)) == near(1, 5, within=0.02) and not caplog.records
 
 
