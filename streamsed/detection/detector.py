@@ -212,15 +212,8 @@ class Detector:
     def _select(self, block: Samples) -> Samples:
         """The channels of `block` that are listened to."""
         block = np.asarray(block)
-        if block.dtype.kind == "i" and block.dtype.itemsize == 2:
-            block = block * np.float32(1 / 32768)
-        if block.dtype.kind != "f" or block.ndim not in (1, 2):
-            raise StreamsedError(
-                f"a block must be (samples, channels), as floats within ±1 or int16, "
-                f"not {block.dtype} {block.shape}"
-            )
-        block = block.astype(np.float32, copy=False)
-        block = block[:, None] if block.ndim == 1 else block
+        if block.dtype != np.float32 or block.ndim != 2:
+            block = _as_samples(block)
         if self._picked and max(self._picked) < block.shape[1]:
             return block.take(self._picked, axis=1)
         if self._picked or block.shape[1] != self._channels:
@@ -271,6 +264,17 @@ class Detector:
         self._state = self.model.initial_state()
         self._held = self._no_audio
         self._last = None
+
+
+def _as_samples(block: NDArray[Any]) -> Samples:
+    if block.dtype.kind == "i" and block.dtype.itemsize == 2:
+        block = block * np.float32(1 / 32768)
+    if block.dtype.kind != "f" or block.ndim not in (1, 2):
+        raise StreamsedError(
+            f"a block must be (samples, channels), as floats within ±1 or int16, "
+            f"not {block.dtype} {block.shape}"
+        )
+    return (block[:, None] if block.ndim == 1 else block).astype(np.float32, copy=False)
 
 
 @lru_cache(maxsize=1)

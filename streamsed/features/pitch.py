@@ -31,10 +31,10 @@ def pitches(power: Floats, *, bin_hz: float, count: int) -> Floats:
     slope = rise + fall  # twice the parabola's
     offset = slope / (rise - fall)  # twice that of its top
     peaks += 1
-    found = np.zeros((2, len(line)), np.float32)
-    found[0, peaks] = (peaks % magnitude.shape[1] + (offset / 2 + (first - 1))) * bin_hz
-    found[1, peaks] = line[peaks] + slope * offset / 8
+    hz, heights = found = np.zeros((2, len(line)), np.float32)
+    hz[peaks] = (peaks % magnitude.shape[1] + (offset / 2 + (first - 1))) * bin_hz
+    heights[peaks] = line[peaks] + slope * offset / 8
 
-    best = found[1].reshape(magnitude.shape).argsort()[:, : -count - 1 : -1]
+    best = heights.reshape(magnitude.shape).argsort()[:, : -count - 1 : -1]
     best += np.arange(0, len(line), magnitude.shape[1])[:, None]
-    return found.T[best].reshape(*power.shape[:-1], 2 * count)
+    return found.T.take(best, axis=0).reshape(*power.shape[:-1], 2 * count)

@@ -55,13 +55,15 @@ class BandCorrelator:
         lags = np.arange(max_lag + 1)
         # Nearest to zero first, so that silence, where all lags tie, gives no delay.
         self._lags = np.stack([-lags, lags], axis=1).ravel().astype(np.float32)
-        self._bands = []
+        self._count, self._bands = len(lags), []
+        self._width = len(lags) + -len(lags) % 8  # BLAS is slow on a remainder
         filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=TDOA_BANDS)
         for response in filters.T:
             bins = np.flatnonzero(response)
-            phase = 2 * np.pi * np.outer(bins, lags) / fft_length
+            phase = 2 * np.pi * np.outer(bins, range(self._width)) / fft_length
             basis = np.stack([np.cos(phase), np.sin(phase)]) * response[bins, None]
-            self._bands.append((slice(bins[0], bins[-1] + 1), basis[:, None].astype(np.float32)))
+            own = slice(int(bins[0]), int(bins[-1]) + 1)
+            self._bands.append((own, basis[:, None].astype(np.float32)))
 
     def __call__(self, cross: NDArray[np.complex64]) -> Floats:
         """Cross-spectra (rows, bins) -> delays (rows, bands)."""
@@ -70,7 +72,7 @@ class BandCorrelator:
         # BLAS copies the basis before a matrix product, which a few rows do not repay.
         rows = whitened[:, :, None] if len(cross) <= MAX_SINGLE_ROWS else whitened[:, None]
         by_band = np.array([rows[..., bins] @ basis for bins, basis in self._bands])
-        even, odd = by_band.swapaxes(0, 1)
+        even, odd = by_band[:, 0, ..., : self._count], by_band[:, 1, ..., : self._count]
         both = np.empty((*even.shape, 2), np.float32)
         np.add(even, odd, out=both[..., 0])
         np.subtract(even, odd, out=both[..., 1])
@@ -102,8 +104,10 @@ class FrameSumTdoa:
         short = np.add(cross[18 : 18 + count], cross[19 : 19 + count], out=sums[0])
         for start in range(20, 23):
             short += cross[start : start + count]
-        sums[1] = short + self._pasts[1].prepend(short)[:count] + cross[12 : 12 + count]
-        sums[2] = sums[1] + self._pasts[2].prepend(sums[1])[:count] + cross[:count]
+        middle = np.add(short, self._pasts[1].prepend(short)[:count], out=sums[1])
+        middle += cross[12 : 12 + count]
+        long = np.add(middle, self._pasts[2].prepend(middle)[:count], out=sums[2])
+        long += cross[:count]
         delays = self._correlate(sums.reshape(3 * count, cross.shape[1]))
         return delays.reshape(3, count, TDOA_BANDS).swapaxes(0, 1)
 
@@ -144,7 +148,7 @@ class TdoaMedian:
 
     def process(self, delays: Floats) -> Floats:
         """(frames, windows, bands) -> (frames, bands)."""
-        medians = self._past.prepend(_middle(*delays.swapaxes(0, 1)))
+        medians = self._past.prepend(_middle(delays[:, 0], delays[:, 1], delays[:, 2]))
         return _middle(medians[:-2], medians[1:-1], medians[2:])
 
 
