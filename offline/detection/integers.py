@@ -20,6 +20,7 @@ from streamsed.audio.samples import Floats
 # Features from digital silence to a full-scale tone, in steps of 0.44 dB.
 FEATURE_STEP, FEATURE_ZERO = 0.101, np.uint8(104)
 ZERO = np.uint8(0)
+GROUP = 4  # the runtime's fast convolution takes channels in fours
 SATURATED = 30.0  # where a sigmoid or a tanh is at its end
 
 
@@ -74,22 +75,37 @@ def _conv(
     """Channels are last. The norm and the shortcut go into the kernel, and code 0 is the ReLU."""
     conv = nn.utils.fuse_conv_bn_eval(layer.conv, layer.norm)
     assert conv.bias is not None
-    kernel = _array(conv.weight)
+    kernel, stride, pads = _array(conv.weight), conv.stride, [0, 1, 0, 1]
     if layer.is_residual:
         kernel[:, :, -1, 1] += np.eye(len(kernel))
     weights, scales = rounded(kernel.reshape(len(kernel), -1), heard.moments)
+    weights = weights.reshape(kernel.shape)
+    bias = np.round(_array(conv.bias) / (step * scales)).astype(np.int32)
+    channels, _, bands = layer.past_shape
+    if is_grouped := (channels, stride[1], bands % GROUP) == (1, 2, 0):
+        x, stride, pads = graph("Reshape", x, [0, 0, -1, GROUP]), (stride[0], 1), [0, 1, 0, 0]
+        weights, scales, bias = _for_groups(weights), np.tile(scales, 2), np.tile(bias, 2)
     y = graph(
         "QLinearConv",
         graph("Transpose", x, perm=[0, 3, 1, 2]),  # the runtime drops both transpositions
         *(step, zero),
-        *(weights.reshape(kernel.shape), scales, np.zeros(len(scales), np.int8)),
+        *(weights, scales, np.zeros(len(scales), np.int8)),
         *(out, ZERO),
-        np.round(_array(conv.bias) / (step * scales)).astype(np.int32),
-        strides=conv.stride,
+        bias,
+        strides=stride,
         dilations=conv.dilation,
-        pads=[0, 1, 0, 1],
+        pads=pads,
     )
-    return graph("Transpose", y, perm=[0, 2, 3, 1])
+    y = graph("Transpose", y, perm=[0, 2, 3, 1])
+    return graph("Reshape", y, [0, 0, -1, len(kernel)]) if is_grouped else y
+
+
+def _for_groups(kernel: NDArray[np.int8]) -> NDArray[np.int8]:
+    """One channel is slow to convolve. So four bands become the channels, and this kernel reads
+    such a group and the one before it, and gives the group's two outputs side by side."""
+    outputs, _, frames, _ = kernel.shape
+    wide = [np.pad(kernel, [(0, 0)] * 3 + [(at, 5 - at)]) for at in (GROUP - 1, GROUP + 1)]
+    return np.concatenate(wide).reshape(2 * outputs, frames, 2, GROUP).transpose(0, 3, 1, 2)
 
 
 def _project(graph: Graph, x: str, network: ConvLstm, heard: Heard, top: float) -> str:

@@ -73,7 +73,7 @@ def test_a_stop_ends_the_open_events_and_keeps_only_whole_tables(toy, tmp_path, 
     run = Run([found := Collector()], mode="replay")
     for outcome in replay_together(replays, toy, stop=stop, statuses=False, repeats=True):
         outcome.adopt(run)
-    assert [each["reason"] for each in found.messages if "reason" in each][0] == "shutdown"
+    assert next(each["reason"] for each in found.messages if "reason" in each) == "shutdown"
     assert_paired(found.messages)
     assert {each.name for each in (tmp_path / "out").iterdir()} == {"2.tsv", ".streamsed"}
 

@@ -57,21 +57,21 @@ class Bank:
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
             return cls(
-                network=str(stored["network"]),
+                network=path.stem,
                 mean=stored["mean"],
                 whitening=stored["whitening"].astype(np.float32),
                 scenes=np.ascontiguousarray(stored["codes"].T) * np.float32(QUANTUM),
                 labels=tuple(map(str, stored.get("labels", ()))),
             )
 
-    def save(self, path: Path) -> None:
+    def save(self, folder: Path) -> Path:
         codes = np.clip(np.round(self.scenes / QUANTUM), -127, 127).astype(np.int8)
-        with atomic_path(path) as partial:
+        with atomic_path(path := folder / f"{self.network}.npz") as partial:
             np.savez_compressed(
                 partial,
-                network=self.network,
                 labels=np.array(self.labels, str),
                 mean=self.mean,
                 whitening=self.whitening.astype(np.float16),
                 codes=np.ascontiguousarray(codes.T),  # values of like spread pack better together
             )
+        return path

@@ -90,7 +90,7 @@ def main(data: Path) -> None:
     clips = read_clip_list(Path(str(files("configs") / "everyday" / "clips.tsv")), data, ["train"])
     sounds, model = [*load_sounds(clips.recordings), *generated_sounds(TONES)], Model.load()
     bank = build_bank(sounds, model)
-    bank.save(path := BANKS / f"{bank.network}.npz")
+    path = bank.save(BANKS)
     for each in (path, build_space(sounds, model, bank).save(SPACES)):
         typer.echo(f"Wrote {each}: {each.stat().st_size / 1e6:.2f} MB")
 

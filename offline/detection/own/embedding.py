@@ -12,13 +12,18 @@ from streamsed.features.settings import FeatureSettings
 from streamsed.model import Model
 from streamsed.system.runtime import open_session
 
+LARGE = 4096  # values
+
 
 def network_digest(path: Path) -> str:
-    """A hash of the weights behind a model's embedding; its labels and thresholds don't count."""
+    """A hash of the weights behind a model's embedding. Its labels and thresholds don't count, nor
+    do the small tensors, which change with the way that the same network is written."""
     graph = onnx.load_from_string(path.read_bytes()).graph
     needed = _ancestors(graph, "embedding")
     weights = [onnx.numpy_helper.to_array(w) for w in graph.initializer if w.name in needed]
-    digests = sorted(hashlib.sha256(each.tobytes()).digest() for each in weights)
+    digests = sorted(
+        hashlib.sha256(each.tobytes()).digest() for each in weights if each.size >= LARGE
+    )
     return hashlib.sha256(b"".join(digests)).hexdigest()[:24]
 
 

@@ -47,9 +47,9 @@ class Graft:
                 values[:] = [names.get(name, name) for name in values]
 
         before, after = Graph(f"{prefix}a"), Graph(f"{prefix}b")
-        # As initializers, these would count as weights of the network and change its digest.
-        bounds = [before("Constant", value_ints=[n]) for n in (0, self.base.info.features.size, 2)]
-        before("Slice", "features", *bounds, named=f"{prefix}known")
+        before(
+            "Slice", "features", [0], [self.base.info.features.size], [2], named=f"{prefix}known"
+        )
         scores = _placed(after, f"{prefix}kept", [each.kept for each in columns], 0)
         if sounds := [(each.sound, *_onto_thresholds(each)) for each in columns if each.sound]:
             taught = after("Sigmoid", self._linear(after, sounds, head))
@@ -62,7 +62,7 @@ class Graft:
         nodes = [*before.nodes, *model.graph.node, *after.nodes]
         model.graph.ClearField("node")
         model.graph.node.extend(nodes)
-        model.graph.initializer.extend(after.constants)
+        model.graph.initializer.extend([*before.constants, *after.constants])
         widths = {"features": self.info.features.size, "scores": len(columns)}
         for value in (*model.graph.input, *model.graph.output):
             if value.name in widths:

@@ -9,9 +9,9 @@ from offline.detection.own.embedding import network_digest
 from streamsed.model import BUNDLED_MODEL
 
 RELEASED_NETWORKS = [
-    "7c097ebaa241d1b3b6dda9c1",
-    "0bb9006849396bd57cc2e9fc",
-    "44fcaf28fa2c8eeff8f471bc",
+    "7c71d9e3d663bb2c8b5ee399",
+    "3e0a8f57ffdf4f80f9e68387",
+    "a925cacb3d1a17d595c1a582",
 ]
 
 
@@ -40,9 +40,18 @@ def test_the_digest_follows_the_weights_and_not_the_thresholds(bundled, tmp_path
 
 def test_a_built_bank_survives_its_file(bundled, tmp_path):
     built = build_bank(list(generated_sounds(2)), bundled, scenes=12)
-    built.save(tmp_path / "bank.npz")
-    loaded = Bank.load(tmp_path / "bank.npz")
+    loaded = Bank.load(built.save(tmp_path))
     assert loaded.network == network_digest(BUNDLED_MODEL)
     assert loaded.labels == built.labels and "smoke_alarm" in loaded.labels
     np.testing.assert_array_equal(loaded.whitening, built.whitening)
     np.testing.assert_allclose(loaded.scenes, built.scenes, atol=QUANTUM / 2 + 1e-4)
+
+
+def test_the_digest_ignores_how_the_first_layer_is_written(bundled, tmp_path):
+    """Release 0.3.0 wrote the same network with a kernel of one channel."""
+    graph, path = onnx.load(BUNDLED_MODEL), tmp_path / "changed.onnx"
+    first = next(each for each in graph.graph.node if each.op_type == "QLinearConv")
+    kernel = next(each for each in graph.graph.initializer if each.name == first.input[3])
+    kernel.CopyFrom(onnx.numpy_helper.from_array(np.ones((24, 1, 3, 3), np.int8), kernel.name))
+    save(graph, bundled.info, path)
+    assert network_digest(path) == network_digest(BUNDLED_MODEL)
