@@ -2,23 +2,15 @@
 
 import numpy as np
 from clips import matched, with_enough_clips
+from mixing import OVERLAPPING
 
 from offline.data.dataset import Annotation, Recording
-from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
+from offline.data.scenes import SceneMixer, prepare_clip
 from offline.data.scenes.mixer import ON_HOLD_S
 from offline.detection.evaluation.tally import Tally
 from offline.detection.everyday.settings import STEP_S
 
 SCENES = 300
-SETTINGS = SceneSettings(
-    duration_s=9.6,
-    voices=((1, 0), (1, -10), (0.5, -10)),
-    speed_chance=0,
-    noise_chance=1,
-    noise_db=(-50, -30),
-    distortion_chance=0,
-    level_dbfs=(-35, -15),
-)
 JOIN_S = 1.0
 
 
@@ -26,7 +18,7 @@ def timing(systems, lags_s, sounds, labels):
     """Each system's figures, as `streamsed evaluate` defines them."""
     mixed = with_enough_clips(labels, sounds)
     clips = [prepare_clip(audio, mixed.index(r.label)) for r, audio in sounds if r.label in mixed]
-    mixer = SceneMixer(list(filter(None, clips)), classes=len(mixed), settings=SETTINGS)
+    mixer = SceneMixer(list(filter(None, clips)), classes=len(mixed), settings=OVERLAPPING)
     rng = np.random.default_rng(0)
     scenes = [mixer.scene(rng) for _ in range(SCENES)]
     recordings = [_recording(scene, mixed) for scene in scenes]

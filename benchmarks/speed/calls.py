@@ -38,13 +38,19 @@ def block(given):
     audio, detector = cycle(16_000), Detector(sample_rate=16_000, channels=2)
     windows = [audio[start : start + WINDOW, 0].copy() for start in range(0, 140_000, 2000)]
     step = np.zeros((1, 2, detector.model.info.features.size), "f4"), detector.model.initial_state()
-    ours, network, peer = race(
+    room, idle = (
+        scenes.on_microphones(scenes.quiet(10), RATE),
+        Detector(sample_rate=RATE, channels=2),
+    )
+    ours, quiet, network, peer = race(
         (detector.process, np.split(audio, 250)),
+        (idle.process, np.split(room, 250)),
         (lambda _: detector.model.run(*step), range(250)),
         (Yamnet(given.yamnet.read_bytes()), windows),
     )
     yield row("A 40 ms stereo block through `Detector.process`", ours, peer, "one YAMNet window")
-    yield row("Of that, the network", network, peer, "one YAMNet window")
+    yield row("The same in a quiet room", quiet, peer, "one YAMNet window")
+    yield row("Of either, the network", network, peer, "one YAMNet window")
 
 
 def delay(given):

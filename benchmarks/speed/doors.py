@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.history import fill
 from benchmarks.speed import scenes
-from benchmarks.speed.files import REPLAY, cost, repeated
+from benchmarks.speed.files import PEER, REPLAY, cost, repeated
 from streamsed.cli.main import COMMANDS
 from streamsed.history.review.app import create_app
 from streamsed.history.review.training import Training
@@ -36,11 +36,13 @@ def clips(folder, scene, count, *, seconds=1, labels=("",)):
 def archive(given):
     scene = scenes.busy(given.data, SCENE_S)
 
-    def words(count):
-        folder = clips(given.folder / str(count), scene, count)
-        return *REPLAY, folder, "--out", given.folder / f"tables-{count}"
-
-    yield row("`replay --out`, files of 1 s", {"10": 10, "10,000": 10_000}, words)
+    folders = {
+        name: clips(given.folder / str(count), scene, count)
+        for name, count in {"10": 10, "10,000": 10_000}.items()
+    }
+    yield row("`replay`, files of 1 s", folders, lambda folder: (*REPLAY, folder))
+    yield row("with `--out`", folders, lambda each: (*REPLAY, each, "--out", f"{each}-tables"))
+    yield row("YAMNet, writing nothing", folders, lambda folder: (*PEER, given.yamnet, folder))
 
 
 def formats(given):

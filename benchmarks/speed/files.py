@@ -41,11 +41,13 @@ def cost(*words):
 
 
 def replay(given):
-    path = repeated(given.folder / "mono.wav", scenes.busy(given.data, 300)[:, None], 1200)
-    peer_words = (*PEER, given.yamnet, path)
-    ours, peer = np.transpose([(cost(*REPLAY, path)[0], cost(*peer_words)[0]) for _ in range(3)])
-    versus = f"YAMNet: {spread(peer, ' s')}, {np.median(peer) / np.median(ours):.2f} times ours"
-    yield "`replay` of 20 busy minutes, 16 kHz mono, CPU time", spread(ours, " s"), versus
+    scene = scenes.busy(given.data, 300)[:, None]
+    for name, seconds in {"20 busy minutes": 1200, "3 busy hours": 10_800}.items():
+        path = repeated(given.folder / "mono.wav", scene, seconds)
+        commands = (*REPLAY, path), (*PEER, given.yamnet, path)
+        ours, peer = np.transpose([[cost(*words)[0] for words in commands] for _ in range(5)])
+        versus = f"YAMNet: {spread(peer, ' s')}, {np.median(peer) / np.median(ours):.2f} times ours"
+        yield f"`replay` of {name}, 16 kHz mono, CPU time", spread(ours, " s"), versus
 
 
 def stereo(given):

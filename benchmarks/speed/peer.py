@@ -1,6 +1,6 @@
-"""YAMNet as a program that loads no more than it needs, on a file or on our own capture process.
+"""YAMNet as a program that loads no more than it needs, on files or on our own capture process.
 
-python -m benchmarks.speed.peer YAMNET.tflite FILE|DEVICE
+python -m benchmarks.speed.peer YAMNET.tflite FILE|FOLDER|DEVICE
 """
 
 import sys
@@ -14,8 +14,9 @@ from offline.yamnet_window import HOP, RATE, WINDOW, Yamnet
 def replay(yamnet, path):
     import soundfile
 
-    for block in soundfile.blocks(path, WINDOW, WINDOW - HOP, dtype="float32", fill_value=0):
-        yamnet(block).argmax()
+    for each in sorted(Path(path).iterdir()) if Path(path).is_dir() else [path]:
+        for block in soundfile.blocks(each, WINDOW, WINDOW - HOP, dtype="float32", fill_value=0):
+            yamnet(block).argmax()
 
 
 def live(yamnet, device):
@@ -37,4 +38,4 @@ def live(yamnet, device):
 
 if __name__ == "__main__":
     network, source = sys.argv[1:]
-    (replay if Path(source).is_file() else live)(Yamnet(Path(network).read_bytes()), source)
+    (replay if Path(source).exists() else live)(Yamnet(Path(network).read_bytes()), source)

@@ -3,9 +3,10 @@
 import numpy as np
 import soxr
 
+from benchmarks.model_card.mixing import OVERLAPPING
 from offline.data.audio import read_mono
 from offline.data.clip_list import read_clip_list
-from offline.data.scenes import SceneMixer, SceneSettings, prepare_clip
+from offline.data.scenes import SceneMixer, prepare_clip
 from offline.detection.everyday.settings import Recipe
 from offline.detection.everyday.validation import QUIET_ROOM, QUIET_ROOM_DBFS
 from offline.training.configs import find_config
@@ -13,15 +14,7 @@ from streamsed.audio import demo
 from tests.signals import RATE, noise, stereo
 
 CLIPS, ROOMS = 200, 30
-SETTINGS = SceneSettings(
-    duration_s=10,
-    voices=((1, 0), (1, -10), (0.5, -10)),
-    speed_chance=0,
-    noise_chance=1,
-    noise_db=(-50, -30),
-    distortion_chance=0,
-    level_dbfs=(-35, -15),
-)
+SETTINGS = OVERLAPPING.model_copy(update={"duration_s": 10})
 
 
 def some(data, split, count):
