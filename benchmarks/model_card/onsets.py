@@ -45,7 +45,7 @@ def _recording(scene, labels):
     return Recording(
         name="scene",
         audio=None,
-        duration_s=SETTINGS.duration_s,
+        duration_s=OVERLAPPING.duration_s,
         annotations=tuple(sorted(annotations)),
         group="",
     )

@@ -1,8 +1,10 @@
 """Frames of a stream and their spectra."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsed.audio.samples import Floats, Samples, Spectra
 
@@ -63,8 +65,9 @@ class Spectrum:
         )
         np.subtract(frames, means, out=padded[..., :length])
         padded *= self._scaled_window
-        spectra = np.empty((*rows, self.fft_length // 2 + 1), np.complex64)
-        return np.fft.rfft(padded, norm="forward", out=spectra)
+        spectra: NDArray[Any] = np.empty((*rows, self.fft_length // 2 + 1), np.complex64)
+        np.fft.rfft(padded, norm="forward", out=spectra)
+        return spectra
 
 
 shared_spectrum = cache(Spectrum)
