@@ -12,6 +12,7 @@ from streamsed.system.errors import StreamsedError
 
 # Long blocks are taken in pieces, which bounds memory and keeps the work in the cache.
 PIECE_FRAMES = 100
+_MIX, _EACH_CHANNEL, _FIRST_OUTPUT = range(3)  # places among the rows that stages read
 
 
 class Analysis(NamedTuple):
@@ -75,17 +76,16 @@ class FrontEnd:
 
     def reset(self) -> None:
         self._framer.reset()
-        # Each with the place of its input among the rows: the mix, the power, then their outputs.
-        self._stages: list[tuple[Stage, int]] = []
+        self._stages: list[tuple[Stage, int]] = []  # each with the place of its input
         places: dict[Feature, int] = {}
         self._columns = [(self._start(part, places), size) for part, size in self._parts]
 
     def _start(self, part: Feature, places: dict[Feature, int]) -> int:
         """Once, and after the feature that it follows. Gives the place of its output."""
         if part not in places:
-            kind, given = FEATURES[part.name], int(part.stereo)
+            kind, given = FEATURES[part.name], _EACH_CHANNEL if part.stereo else _MIX
             if kind.follows:
                 given = self._start(part._replace(name=kind.follows), places)
-            places[part] = 2 + len(self._stages)
+            places[part] = _FIRST_OUTPUT + len(self._stages)
             self._stages.append((kind.start(self.settings), given))
         return places[part]

@@ -7,7 +7,6 @@ import numpy as np
 from streamsed.audio.samples import Floats
 
 POWER_FLOOR = np.float32(1e-8)
-GROUPS = 4  # more would multiply fewer zeros, in more calls
 
 
 @cache
@@ -29,24 +28,28 @@ def mel_filters(*, sample_rate: int, fft_length: int, bands: int) -> Floats:
 
 
 class LogMel:
-    """Multiplies one frame at a time, and a group of bands by that group's own bins.
+    """Sums each band's own bins in one fixed order.
 
-    One product of matrices would round differently for each number of frames, and a network of
-    8 bits can turn that last digit into another score.
+    A matrix product would round differently for each number of frames, and a network of 8 bits
+    can turn that last digit into another score.
     """
 
     def __init__(self, sample_rate: int, fft_length: int, bands: int) -> None:
-        filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=bands)
-        self._groups = []
-        for group in np.array_split(filters, min(GROUPS, bands), axis=1):
-            used = np.flatnonzero(group.any(axis=1)).tolist() or [0]  # a band may have no bin
-            bins = slice(used[0], used[-1] + 1)
-            self._groups.append((bins, np.ascontiguousarray(group[bins])))
+        filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=bands).T
+        # Every other band begins where the one before ends, so two rows hold all the weights.
+        self._weights = np.stack([filters[0::2].sum(axis=0), filters[1::2].sum(axis=0)])
+        spans = []
+        for band, weights in enumerate(filters):
+            own = np.flatnonzero(weights) + band % 2 * len(weights)
+            # A band can be narrower than a bin. Then it gets the one at 0 Hz, which has no weight.
+            spans.append((own[0], own[-1] + 1) if len(own) else (0, 1))
+        self._cuts = np.array(sorted({at for span in spans for at in span} - {self._weights.size}))
+        self._places = self._cuts.searchsorted([start for start, _ in spans])
 
     def __call__(self, power: Floats) -> Floats:
         """(..., bins) -> (..., bands), in natural logarithms."""
-        parts = [power[..., None, bins] @ weights for bins, weights in self._groups]
-        energies: Floats = np.concatenate(parts, axis=-1)[..., 0, :]
+        terms = (power[..., None, :] * self._weights).reshape(*power.shape[:-1], self._weights.size)
+        energies: Floats = np.add.reduceat(terms, self._cuts, axis=-1).take(self._places, axis=-1)
         energies += POWER_FLOOR
         return np.log(energies, out=energies)
 

@@ -20,21 +20,24 @@ def pitches(power: Floats, *, bin_hz: float, count: int) -> Floats:
     first, stop = math.ceil(LOWEST_HZ / bin_hz), math.ceil(HIGHEST_HZ / bin_hz)
     magnitude = np.sqrt(rows[:, first - 1 : stop + 1])
     floor = RELATIVE_THRESHOLD * np.sqrt(np.maximum.reduce(rows, axis=1, keepdims=True))
-    is_peak = magnitude > floor
-    is_peak[:, :: magnitude.shape[1] - 1] = False  # the two ends are only neighbours
+    is_peak, width = magnitude > floor, magnitude.shape[1]
+    is_peak[:, :: width - 1] = False  # the two ends are only neighbours
 
     # All rows as one, where numpy is quickest.
-    line = magnitude.ravel()
-    steps = line[1:] - line[:-1]
-    (peaks,) = (is_peak.ravel()[1:-1] & (steps[:-1] > 0) & (steps[1:] <= 0)).nonzero()
-    rise, fall = steps[peaks], steps[1:][peaks]
-    slope = rise + fall  # twice the parabola's
-    offset = slope / (rise - fall)  # twice that of its top
-    peaks += 1
-    hz, heights = found = np.zeros((2, len(line)), np.float32)
-    hz[peaks] = (peaks % magnitude.shape[1] + (offset / 2 + (first - 1))) * bin_hz
-    heights[peaks] = line[peaks] + slope * offset / 8
+    line, is_peak = magnitude.ravel(), is_peak.ravel()[1:-1]
+    below, here, above = line[:-2], line[1:-1], line[2:]
+    rise, fall = here - below, here - above
+    is_peak &= (rise > 0) & (fall >= 0)
+    slope, (offset, height) = (above - below) / 2, np.zeros((2, len(line)), np.float32)
+    np.divide(slope, rise + fall, out=offset[1:-1], where=is_peak)
+    np.multiply(here + slope * offset[1:-1] / 2, is_peak, out=height[1:-1])
 
-    best = heights.reshape(magnitude.shape).argsort()[:, : -count - 1 : -1]
-    best += np.arange(0, len(line), magnitude.shape[1])[:, None]
-    return found.T.take(best, axis=0).reshape(*power.shape[:-1], 2 * count)
+    starts, left = np.arange(0, len(line), width), height.reshape(-1, width).copy()
+    best = np.empty((count, len(rows)), np.intp)
+    for at in best:
+        left.put(np.add(left.argmax(axis=1), starts, out=at), 0)
+    found = np.empty((len(rows), count, 2), np.float32)
+    hz, heights = found.T
+    heights[:] = height[best]
+    hz[:] = (best - starts + (first - 1) + offset[best]) * bin_hz * (heights > 0)
+    return found.reshape(*power.shape[:-1], 2 * count)
