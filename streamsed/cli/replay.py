@@ -15,14 +15,14 @@ from streamsed.cli.progress import progress_bar
 from streamsed.config import Config
 from streamsed.model import Model
 from streamsed.running.archive import Plan, plan_replays, with_outputs
-from streamsed.running.batches import BATCH_SIZE, in_batches, replay_together
-from streamsed.running.replay import Interrupted, run_alone
+from streamsed.running.batches import replay_in_turn
+from streamsed.running.replay import Interrupted, Replay
 from streamsed.running.run import Run
 from streamsed.sinks.opening import open_sinks
-from streamsed.sinks.sink import Setup
+from streamsed.sinks.sink import Setup, Sink
 from streamsed.sinks.tables import TableFormat
 from streamsed.sinks.terminal import Lines
-from streamsed.system.errors import StreamsedError, one_line
+from streamsed.system.errors import StreamsedError
 from streamsed.system.extras import needs_extra
 from streamsed.system.signals import stop_on_signals
 
@@ -128,41 +128,23 @@ def _in_turn(
     realtime: bool,
     plot: Path | None,
 ) -> Iterator[str | None]:
-    # Clips and a history need the audio, which a batch's messages come without.
-    size = 1 if realtime or any(sink.wants_audio for sink in run.sinks) else BATCH_SIZE
-    pictures, done = [], 0
-    if plot:
+    def pictures(replay: Replay) -> list[Sink]:
+        if not plot:
+            return []
         with needs_extra("plot", "--plot"):
             from streamsed.sinks.plot import Plot
-        pictures = [Plot(plot, title=each.source) for each in plan.replays]
+        return [Plot(plot, title=replay.source)]
+
     with progress_bar(len(plan.replays)) as show:
-
-        def on_progress(part: float) -> None:
-            show(done + part, batch[-1].name)
-
-        for batch in in_batches(plan.replays, size):
-            if len(batch) > 1:
-                wanted = run.wants_status()
-                for each in replay_together(batch, model, stop=stop, statuses=wanted, repeats=True):
-                    each.adopt(run)
-                    yield each.problem
-                if stop.is_set():
-                    raise Interrupted
-                on_progress(len(batch))
-            else:
-                steps = batch[0].steps(
-                    model,
-                    run,
-                    stop=stop,
-                    realtime=realtime,
-                    sinks=pictures,
-                    on_progress=on_progress,
-                )
-                try:
-                    run_alone(steps, model)
-                except (StreamsedError, OSError) as error:
-                    yield one_line(error)
-            done += len(batch)
+        yield from replay_in_turn(
+            plan.replays,
+            model,
+            run,
+            stop=stop,
+            realtime=realtime,
+            sinks_for=pictures,
+            on_progress=show,
+        )
 
 
 def _in_parallel(

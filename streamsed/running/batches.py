@@ -1,12 +1,12 @@
-"""Replaying short recordings side by side, so that they share the network's calls and the caches.
+"""Replaying recordings in turn. Short ones first share the network's calls, and the caches.
 
-Each is a run of its own, whose messages the main run adopts afterwards.
+Until a recording's turn comes, none of its messages is sent and its table is not in place. So a
+stop or a failure leaves those after it as if they had never begun.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from itertools import groupby, islice
 
 from streamsed.events import Message
@@ -17,74 +17,107 @@ from streamsed.sinks.sink import Sink, Update
 from streamsed.system.errors import StreamsedError, one_line
 
 BATCH_SIZE, SHORT_BYTES = 8, 1 << 20
+HEAD_START = 16  # pieces, of a second or two: a small file can be a long recording
 
 
-@dataclass
-class Outcome:
-    messages: list[Message] = field(default_factory=list)
-    problem: str | None = None
+class Relay(Sink):
+    """Holds another run's messages until `release`, and sends them under this run's numbers."""
 
-    def adopt(self, run: Run) -> None:
-        """Sends the messages under this run's name and numbers."""
-        ons: dict[int, Message] = {}
-        for message in self.messages:
-            numbers = run.head(message["type"], message["source"])
-            if "id" in message:
-                if message["id"] not in ons:
-                    numbers["id"], ons[message["id"]] = next(run.event_ids), numbers
-                numbers["id"] = ons[message["id"]]["id"]
-            if "active" in message:
-                numbers["active"] = [each | ons[each["id"]] for each in message["active"]]
-            run.send(Update(message["source"], (message | numbers,)))
-
-
-class _Report(Sink):
-    def __init__(self, messages: list[Message], *, statuses: bool, repeats: bool) -> None:
-        self._messages, self._statuses, self._repeats = messages, statuses, repeats
-        self._state = None
+    def __init__(self, run: Run) -> None:
+        self._run, self._is_released = run, False
+        self._held: list[Message] = []
+        self._heads: dict[int, Message] = {}  # of each event's `on`, by its id in the other run
 
     def wants_status(self) -> bool:
-        return self._statuses
+        return self._run.wants_status()
 
     def send(self, update: Update) -> None:
-        if not self._repeats and (status := update.status):
-            if status["state"] == self._state:
-                return
-            self._state = status["state"]
-        self._messages += update.messages
+        self._held += update.messages
+        if self._is_released:
+            self.release()
+
+    def release(self) -> None:
+        held, self._held, self._is_released = self._held, [], True
+        for message in held:
+            head = self._run.head(message["type"], message["source"])
+            if "id" in message:
+                if message["id"] not in self._heads:
+                    head["id"], self._heads[message["id"]] = next(self._run.event_ids), head
+                head["id"] = self._heads[message["id"]]["id"]
+            if "active" in message:
+                head["active"] = [each | self._heads[each["id"]] for each in message["active"]]
+            self._run.send(Update(message["source"], (message | head,)))
 
 
-def in_batches(replays: Sequence[Replay], size: int = BATCH_SIZE) -> Iterator[list[Replay]]:
-    """In their order. Any that is not a short file is alone."""
+class _Turn:
+    """A replay under way. Without a `request`, it has yet to start, or only to end."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self.has_ended, self.progress = steps, False, 0.0
+        self.request: Request | None = None
+        self.problem: str | None = None
+
+    def go_on(self, answer: Answer | None = None) -> None:
+        try:
+            step = next(self._steps) if answer is None else self._steps.send(answer)
+            self.request, self.progress = step
+        except StopIteration:
+            self.request, self.has_ended = None, True
+        except (StreamsedError, OSError) as error:
+            self.request, self.has_ended, self.problem = None, True, one_line(error)
+
+
+def replay_in_turn(
+    replays: Sequence[Replay],
+    model: Model,
+    run: Run,
+    *,
+    stop: threading.Event,
+    realtime: bool = False,
+    sinks_for: Callable[[Replay], Sequence[Sink]] = lambda replay: (),
+    on_progress: Callable[[float, str], None] = lambda done, name: None,
+) -> Iterator[str | None]:
+    """Yields each recording's problem, or None. `on_progress` is told how many are done."""
+    # Clips and a history need the audio, which relayed messages come without.
+    size = 1 if realtime or any(sink.wants_audio for sink in run.sinks) else BATCH_SIZE
+    done = 0
+    for batch in in_batches(replays, size):
+        relays = [Relay(run) for _ in batch] if len(batch) > 1 else []
+        runs = [Run([relay], mode="replay") for relay in relays] or [run]
+        with ExitStack() as stack:
+            turns = []
+            for each, own in zip(batch, runs, strict=True):
+                steps = each.steps(model, own, stop=stop, realtime=realtime, sinks=sinks_for(each))
+                turns.append(_Turn(stack.enter_context(closing(steps))))
+            if relays:
+                _give_a_head_start(turns, model)
+            for number, turn in enumerate(turns):
+                if stop.is_set():
+                    raise Interrupted
+                if relays:
+                    relays[number].release()
+                while not turn.has_ended:
+                    turn.go_on(turn.request and model.run(*turn.request))
+                    on_progress(done + turn.progress, batch[number].name)
+                done += 1
+                yield turn.problem
+
+
+def in_batches(replays: Sequence[Replay], size: int) -> Iterator[list[Replay]]:
+    """In their order. Any that is not a small file is alone."""
     for are_short, group in groupby(replays, _is_short):
         while batch := list(islice(group, size if are_short else 1)):
             yield batch
 
 
-def replay_together(
-    replays: Sequence[Replay], model: Model, *, stop: threading.Event, statuses: bool, repeats: bool
-) -> list[Outcome]:
-    """`statuses` says that the main run wants one each second. Without `repeats`, those that only
-    repeat a state are left out, which bounds them. A `stop` cuts the messages short."""
-    outcomes: dict[Steps, Outcome] = {}
-    with ExitStack() as stack:
-        for each in replays:
-            outcome = Outcome()
-            report = _Report(outcome.messages, statuses=statuses, repeats=repeats)
-            steps = each.steps(model, Run([report], mode="replay"), stop=stop)
-            outcomes[stack.enter_context(closing(steps))] = outcome
-        answers: dict[Steps, Answer | None] = dict.fromkeys(outcomes)
-        while answers:
-            due: dict[Steps, Request] = {}
-            for steps, answer in answers.items():
-                try:
-                    due[steps] = next(steps) if answer is None else steps.send(answer)
-                except (StopIteration, Interrupted):
-                    pass
-                except (StreamsedError, OSError) as error:
-                    outcomes[steps].problem = one_line(error)
-            answers = dict(zip(due, model.run_together(list(due.values())), strict=True))
-    return list(outcomes.values())
+def _give_a_head_start(turns: list[_Turn], model: Model) -> None:
+    for turn in turns:
+        turn.go_on()
+    for _ in range(HEAD_START):
+        if not (due := {turn: turn.request for turn in turns if turn.request}):
+            return
+        for turn, answer in zip(due, model.run_together(list(due.values())), strict=True):
+            turn.go_on(answer)
 
 
 def _is_short(replay: Replay) -> bool:

@@ -8,11 +8,13 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from streamsed.model import BUNDLED_MODEL, Model
-from streamsed.running.batches import BATCH_SIZE, Outcome, in_batches, replay_together
+from streamsed.running.batches import BATCH_SIZE, Relay, in_batches, replay_in_turn
 from streamsed.running.replay import Interrupted, Replay
 from streamsed.running.run import Run
+from streamsed.sinks.sink import Sink, Update
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.receipts import file_hash
 
@@ -20,6 +22,24 @@ MAX_SUBMITTED = 4096
 LEAST_JOBS = 64  # few recordings go in smaller batches, so that every worker gets some
 
 log = logging.getLogger(__name__)
+
+
+class _Report(Sink):
+    """One job's messages. Statuses that only repeat a state are left out, to bound them."""
+
+    def __init__(self, *, wants_status: bool) -> None:
+        self.updates: list[Update] = []
+        self._wants_status, self._state = wants_status, None
+
+    def wants_status(self) -> bool:
+        return self._wants_status
+
+    def send(self, update: Update) -> None:
+        if status := update.status:
+            if status["state"] == self._state:
+                return
+            self._state = status["state"]
+        self.updates.append(Update(update.source, update.messages))
 
 
 class _Warnings(logging.Handler):
@@ -35,6 +55,12 @@ class _Warnings(logging.Handler):
             self.lines.append(record.getMessage())
 
 
+class _Outcome(NamedTuple):
+    updates: list[Update]
+    warnings: list[str]
+    problems: list[str | None]  # one for each recording
+
+
 def replay_in_parallel(
     replays: Sequence[Replay],
     model: Model,
@@ -47,7 +73,7 @@ def replay_in_parallel(
     path = None if model.path == BUNDLED_MODEL else model.path.absolute()
     which, here = (path, file_hash(model.path)), Path.cwd()
     waiting = in_batches(replays, min(BATCH_SIZE, 1 + len(replays) // LEAST_JOBS))
-    running, ended = 0, SimpleQueue[Future[tuple[list[Outcome], list[str]]]]()
+    running, ended = 0, SimpleQueue[Future[_Outcome]]()
     while True:
         for batch in islice(waiting, MAX_SUBMITTED - running):
             job = [each.below(here) for each in batch], *which, run.wants_status()
@@ -58,29 +84,31 @@ def replay_in_parallel(
         if not running:
             return
         try:
-            outcomes, warnings = ended.get(timeout=0.1).result()
+            outcome = ended.get(timeout=0.1).result()
         except Empty:
             continue
         running -= 1
-        for warning in warnings:
+        (relay := Relay(run)).release()
+        for update in outcome.updates:
+            relay.send(update)
+        for warning in outcome.warnings:
             log.warning("%s", warning)
-        for outcome in outcomes:
-            outcome.adopt(run)
-            yield outcome.problem
+        yield from outcome.problems
 
 
 def _work(
-    replays: list[Replay], model_path: Path | None, model_hash: str, statuses: bool
-) -> tuple[list[Outcome], list[str]]:
-    logging.getLogger("streamsed").addHandler(warnings := _Warnings())
+    replays: list[Replay], model_path: Path | None, model_hash: str, wants_status: bool
+) -> _Outcome:
+    report, warnings = _Report(wants_status=wants_status), _Warnings()
+    logging.getLogger("streamsed").addHandler(warnings)
     try:
-        model, stop = _model(model_path, model_hash), threading.Event()
-        outcomes = replay_together(replays, model, stop=stop, statuses=statuses, repeats=False)
+        model, run = _model(model_path, model_hash), Run([report], mode="replay")
+        problems = list(replay_in_turn(replays, model, run, stop=threading.Event()))
     except (StreamsedError, OSError) as error:
-        outcomes = [Outcome(problem=one_line(error))] * len(replays)
+        problems = [one_line(error) for _ in replays]
     finally:
         logging.getLogger("streamsed").removeHandler(warnings)
-    return outcomes, warnings.lines
+    return _Outcome(report.updates, warnings.lines, problems)
 
 
 @lru_cache(maxsize=2)

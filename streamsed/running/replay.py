@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -26,7 +26,8 @@ from streamsed.system.files import atomic_path
 from streamsed.system.receipts import Receipts
 
 BLOCK_S = 2
-Steps = Generator[Request, Answer, None]
+# Each request comes with the share of the recording that is done after it.
+Steps = Generator[tuple[Request | None, float], Answer, None]
 
 
 class Interrupted(Exception):
@@ -67,9 +68,11 @@ class Replay:
         stop: threading.Event,
         realtime: bool = False,
         sinks: Sequence[Sink] = (),
-        on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> Steps:
-        """The replay, which waits for the network's answer to each request that it yields."""
+        """The replay, which waits for the network's answer to each request that it yields.
+
+        Its last step has no request. What follows that puts the table in place.
+        """
         with Decoder(self.path, track=self.track) as decoder, ExitStack() as outputs:
             if self.output:
                 partial = outputs.enter_context(atomic_path(self.output.path))
@@ -87,8 +90,7 @@ class Replay:
                     if stop.wait(began + end_s - time.monotonic()) if realtime else stop.is_set():
                         raise Interrupted
                     for piece in stream.pieces(block):
-                        stream.finish((yield stream.prepare(piece)))
-                    on_progress(decoder.progress(end_s))
+                        stream.finish((yield stream.prepare(piece), decoder.progress(end_s)))
                 stream.stop("end_of_input")
             except (StreamsedError, Interrupted) as error:
                 if stream.state is not None:
@@ -100,6 +102,9 @@ class Replay:
                 stream.sinks = ()
                 stream.stop("shutdown")
                 raise
+            yield None, 1
+            if stop.is_set():  # as when its messages could not be sent, which a rerun must do
+                raise Interrupted
             for sink in sinks:
                 sink.close()
             if self.output:
@@ -118,10 +123,3 @@ class Replay:
         if form is TableFormat.seld:
             return SeldTable(file, [each.label for each in offered(model.info)])
         return Table(file, form, recording=self.name, sample_rate=sample_rate)
-
-
-def run_alone(steps: Steps, model: Model) -> None:
-    with closing(steps), suppress(StopIteration):
-        request = next(steps)
-        while True:
-            request = steps.send(model.run(*request))

@@ -7,8 +7,9 @@ import pytest
 
 from streamsed.audio import demo
 from streamsed.options import DetectionOptions
-from streamsed.running.batches import SHORT_BYTES, in_batches, replay_together
-from streamsed.running.replay import Output, Replay, run_alone
+from streamsed.running import batches
+from streamsed.running.batches import SHORT_BYTES, in_batches, replay_in_turn
+from streamsed.running.replay import Interrupted, Output, Replay
 from streamsed.running.run import Run
 from streamsed.sinks.sink import Sink
 from streamsed.sinks.tables import TableFormat
@@ -34,7 +35,9 @@ def without_chance(message):
     return kept | {"active": [without_chance(each) for each in message.get("active", ())]}
 
 
-def test_messages_and_scores_are_those_of_one_after_another(bundled, tmp_path, monkeypatch):
+@pytest.mark.parametrize("head_start", [2, 16])
+def test_messages_and_scores_are_as_if_each_were_alone(bundled, tmp_path, monkeypatch, head_start):
+    monkeypatch.setattr(batches, "HEAD_START", head_start)
     scene, stop = demo.scene(), threading.Event()
     starts = np.linspace(0, len(scene) - 5 * RATE, 6, dtype=int)
     paths = [
@@ -43,14 +46,13 @@ def test_messages_and_scores_are_those_of_one_after_another(bundled, tmp_path, m
     ]
     alone = Run([expected := Collector()], mode="replay")
     for path in paths:
-        run_alone(replay_of(path, tmp_path / "a").steps(bundled, alone, stop=stop), bundled)
+        assert not any(replay_in_turn([replay_of(path, tmp_path / "a")], bundled, alone, stop=stop))
 
     sizes, run_network = [], bundled.run
     monkeypatch.setattr(bundled, "run", lambda f, s: sizes.append(len(f)) or run_network(f, s))
     together = Run([found := Collector()], mode="replay")
     replays = [replay_of(path, tmp_path / "b") for path in paths]
-    for outcome in replay_together(replays, bundled, stop=stop, statuses=True, repeats=True):
-        outcome.adopt(together)
+    assert list(replay_in_turn(replays, bundled, together, stop=stop)) == [None] * 6
 
     assert len({each["source"] for each in events_in(found.messages)}) > 2 and max(sizes) == 5
     assert [*map(without_chance, found.messages)] == [*map(without_chance, expected.messages)]
@@ -58,24 +60,24 @@ def test_messages_and_scores_are_those_of_one_after_another(bundled, tmp_path, m
         assert each.output.path.read_text() == (tmp_path / "a" / each.output.path.name).read_text()
 
 
-def test_a_stop_ends_the_open_events_and_keeps_only_whole_tables(toy, tmp_path, monkeypatch):
-    stop, run_network, calls = threading.Event(), toy.run_together, []
+@pytest.mark.parametrize("seconds", [2, 25])
+def test_a_failing_output_leaves_no_table_of_what_it_missed(toy, tmp_path, seconds):
+    """A rerun would skip such a recording. The longer one outlasts the head start."""
 
-    def stop_at_the_third(requests):
-        calls.append(requests)
-        if len(calls) == 3:
-            stop.set()
-        return run_network(requests)
+    class Failing(Collector):
+        def send(self, update):
+            super().send(update)
+            if update.source == "1.wav" and events_in(update.messages):
+                raise OSError
 
-    monkeypatch.setattr(toy, "run_together", stop_at_the_third)
-    paths = [write(tmp_path / f"{s}.wav", burst(at=0.5, length=s - 1, seconds=s)) for s in (9, 2)]
-    replays = [replay_of(path, tmp_path / "out") for path in paths]
-    run = Run([found := Collector()], mode="replay")
-    for outcome in replay_together(replays, toy, stop=stop, statuses=False, repeats=True):
-        outcome.adopt(run)
-    assert next(each["reason"] for each in found.messages if "reason" in each) == "shutdown"
+    audio, stop = burst(at=0.5, length=seconds - 1, seconds=seconds), threading.Event()
+    replays = [replay_of(write(tmp_path / f"{n}.wav", audio), tmp_path / "out") for n in range(4)]
+    run = Run([found := Failing()], mode="replay", on_failure=stop.set)
+    with pytest.raises(Interrupted):
+        list(replay_in_turn(replays, toy, run, stop=stop))
+    assert {each["source"] for each in found.messages} == {"0.wav", "1.wav"}
     assert_paired(found.messages)
-    assert {each.name for each in (tmp_path / "out").iterdir()} == {"2.tsv", ".streamsed"}
+    assert {each.name for each in (tmp_path / "out").iterdir()} == {"0.tsv", ".streamsed"}
 
 
 @pytest.mark.parametrize("odd_size", [None, 0, SHORT_BYTES + 1])
@@ -84,6 +86,6 @@ def test_only_short_files_share_a_batch_and_the_order_stays(tmp_path, odd_size):
     for each, size in zip(replays, [9, 9, 9, 9, odd_size, odd_size, 9], strict=True):
         if size is not None:
             each.path.write_bytes(bytes(size))
-    batches = list(in_batches(replays, 3))
-    assert [len(each) for each in batches] == [3, 1, 1, 1, 1]
-    assert [each for batch in batches for each in batch] == replays
+    found = list(in_batches(replays, 3))
+    assert [len(each) for each in found] == [3, 1, 1, 1, 1]
+    assert [each for batch in found for each in batch] == replays
