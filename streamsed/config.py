@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from streamsed.audio.gathering import GATHER_S, MAX_GATHER_S
 from streamsed.labels import EVERY_LABEL
 from streamsed.model import Model, ModelInfo
 from streamsed.options import DetectionOptions
@@ -15,7 +16,6 @@ from streamsed.system.errors import StreamsedError, suggestion
 from streamsed.system.settings import Settings
 from streamsed.system.urls import Url
 
-GATHER_S, MAX_GATHER_S = 0.32, 1  # each second's status ends the wait anyway
 MAX_SOURCES = 1000
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
 _GEOMETRY = {"array", "spacing"}  # either replaces the other

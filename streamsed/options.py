@@ -88,6 +88,7 @@ class DetectionOptions(Settings):
         return zones
 
     def __hash__(self) -> int:
+        """The default one fails on the dicts. A detector caches the classes that these choose."""
         return hash(self.model_dump_json())
 
     def microphones(self) -> Microphones | None:

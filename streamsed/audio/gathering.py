@@ -10,6 +10,7 @@ from math import dist, sqrt
 from struct import Struct
 from typing import Any, NamedTuple
 
+GATHER_S, MAX_GATHER_S = 0.32, 1  # the default, and the time between two statuses
 POINTS = 80  # of a block, from which its levels are estimated
 LAGS_S = (1 / 16_000, 1 / 1333)  # differences over these hear the treble and the bass, not rumble
 STANDS_OUT_DB, LINGER_S = 9, 0.15
@@ -42,14 +43,14 @@ def _plan(size: int, rate: int, channels: int) -> _Plan:
     span, length = max(0, samples - lags[-1]), samples // channels
     # One more than whole frames, so that the channels take turns.
     stride = span // POINTS // channels * channels + 1
-    count = max(1, len(range(0, span, stride)))
+    count, seconds = max(1, len(range(0, span, stride))), min(length / rate, 60)
     return _Plan(
         length,
         Struct(f"{(stride - 1) * _SAMPLE_BYTES}x".join("f" * count)).unpack_from,
         tuple(lag * _SAMPLE_BYTES for lag in lags if span),
         1 / sqrt(count),
-        _gain(-USUAL_FALL_DB_S * length / rate),
-        _gain(USUAL_RISE_DB_S * length / rate),
+        _gain(-USUAL_FALL_DB_S * seconds),
+        _gain(USUAL_RISE_DB_S * seconds),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamsed.audio import capture
 from streamsed.audio.devices import lasting_name
+from streamsed.audio.gathering import GATHER_S
 from streamsed.audio.source import Chunk, Format
 from streamsed.system.errors import StreamsedError, Unavailable
 from streamsed.system.urls import is_url
@@ -73,7 +74,8 @@ class Microphone:
             raise (Unavailable if form["may_come"] else StreamsedError)(form["error"])
         self.name = lasting_name(form["name"])
         self.only(form["name"], others=form["others"])
-        yield Format(form["sample_rate"], form["channels"], is_gathered=True)
+        burst_s = max(0, self._request.gather_s - GATHER_S)  # so that it bears the same hiccups
+        yield Format(form["sample_rate"], form["channels"], burst_s=burst_s, is_gathered=True)
         while len(header := pipe.read(capture.HEADER.size)) == capture.HEADER.size:
             arrived, lost, size = capture.HEADER.unpack(header)
             if len(data := pipe.read(size)) == size:

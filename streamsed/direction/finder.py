@@ -65,6 +65,7 @@ class DirectionFinder:
         self._ring = np.zeros((microphones.count, length), np.float32)
         self._dead = DeadChannels(numbers, name, warn=microphones.measured)
         self._wiring = WiringCheck(name, warn=microphones.measured)
+        self._waiting, self._waiting_length = list[Samples](), 0
         self.reset_ids()
         self.reset()
 
@@ -113,8 +114,8 @@ class DirectionFinder:
         return listen(self.model, separate(spectra, self.grid, indices))
 
     def reset(self) -> None:
-        self._samples = self._frame = self._waiting_length = 0
-        self._waiting: list[Samples] = []
+        self._store_waiting()  # which may still tell of a dead channel
+        self._samples = self._frame = 0
         self.looked_s, self._looks, self.grid = 0.0, [], None
         self._alive: tuple[int, ...] = ()
         self._changes = deque([(0, tuple(range(self.microphones.count)))], maxlen=200)
@@ -129,7 +130,7 @@ class DirectionFinder:
             self._waiting, self._waiting_length = [], 0
 
     def _store(self, audio: Samples) -> Floats:
-        """Puts it in the ring, and gives the first channel that is alive in each step."""
+        """Puts it in the ring, and gives an array's first channel that is alive in each step."""
         channels = np.ascontiguousarray(audio.T)
         at = self._samples % self._ring.shape[1]
         room = self._ring.shape[1] - at
@@ -142,7 +143,7 @@ class DirectionFinder:
             for step, alive in enumerate(self._dead.process(steps)):
                 if alive != self._changes[-1][1]:
                     self._changes.append((self._samples + step * self._step_length, alive))
-                if alive[0]:
+                if alive[0] and len(channels) > 2:
                     heard = heard.copy() if heard.base is not None else heard
                     heard.reshape(steps.shape[1:])[step] = steps[alive[0], step]
         self._samples += len(audio)

@@ -103,6 +103,13 @@ def test_a_microphone_comes_back(live, virtual_mic, drone, fault):
         survive(fault, running, virtual_mic, lambda: fault == "kill" and virtual_mic.play(drone))
 
 
+def test_a_longer_gathering_takes_no_shorter_a_silence_for_a_loss(live, virtual_mic):
+    with live("--device", "virtual_mic", "--gather", 1, env=virtual_mic.env) as running:
+        running.next(time=2)
+        virtual_mic.freeze()
+        assert running.next(state="source_lost")["dropped_s"] > 2.6
+
+
 def test_a_suspended_process_keeps_true_time(live, virtual_mic):
     with live("--device", "virtual_mic", env=virtual_mic.env) as running:
         before = running.next(time=1)

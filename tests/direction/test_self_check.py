@@ -21,6 +21,12 @@ def test_a_dead_channel_is_named_as_the_device_counts_it_and_left_out(toy, caplo
     assert caplog.messages == [f"hall: channel {dead + 2} is dead, and is left out"]
 
 
+def test_a_pairs_dead_channel_is_named_also_in_less_than_a_second(toy, caplog):
+    detector = Detector(toy, sample_rate=RATE, channels=2, spacing=0.1, threshold=1, name="hall")
+    detector.process(np.random.default_rng(0).normal(0, [0.001, 0], (round(0.9 * RATE), 2)))
+    assert not detector.flush() and caplog.messages == ["hall: channel 2 is dead, and is left out"]
+
+
 @pytest.mark.parametrize("hz", [1000, 2000, 4000])
 def test_a_tone_at_a_round_frequency_kills_no_channel(toy, caplog, hz):
     phases = np.arange(2 * RATE)[:, None] * hz / RATE + np.arange(16) / 32

@@ -16,8 +16,10 @@ LARGE = 4096  # values
 
 
 def network_digest(path: Path) -> str:
-    """A hash of the weights behind a model's embedding. Its labels and thresholds don't count, nor
-    do the small tensors, which change with the way that the same network is written."""
+    """A hash of the large weights behind a model's embedding, which any training changes.
+
+    Small tensors, such as the first layer's, differ with the way that one network is written.
+    """
     graph = onnx.load_from_string(path.read_bytes()).graph
     needed = _ancestors(graph, "embedding")
     weights = [onnx.numpy_helper.to_array(w) for w in graph.initializer if w.name in needed]
