@@ -14,6 +14,7 @@ from streamsed.cli.console import StderrHandler
 from streamsed.system.errors import StreamsedError, one_line
 from streamsed.system.extras import needs_extra
 from streamsed.system.files import exit_at_once, naming
+from streamsed.system.memory import keep_freed_memory
 from streamsed.system.urls import without_typed_secrets
 
 # Only the command that runs is imported: some need torch, and `live` has to start quickly.
@@ -43,6 +44,8 @@ def main() -> None:
     # Or pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     name = next(iter(sys.argv[1:]), "")
+    if name != "live":
+        keep_freed_memory()
     try:
         is_offline = name in COMMANDS and COMMANDS[name][0] == "offline"
         if not is_offline:

@@ -13,6 +13,7 @@ from typing import Any
 from streamsed.system.errors import StreamsedError
 from streamsed.system.extras import needs_extra
 from streamsed.system.files import exit_at_once
+from streamsed.system.memory import keep_freed_memory
 
 CONNECT_TIMEOUT_S = 10
 
@@ -78,6 +79,7 @@ def _start_worker(initializer: Callable[[], None] | None) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: exit_at_once(1))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    keep_freed_memory()
     if initializer is not None:
         initializer()
 
