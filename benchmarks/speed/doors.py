@@ -1,5 +1,6 @@
 """Every other way in, as a whole process, on a small input and a large one."""
 
+import gc
 import os
 import time
 
@@ -94,6 +95,7 @@ def history(given):
     for name, events in sizes.items():
         with History(folder := given.folder / str(events), create=True) as kept:
             fill(kept, events, days=10)
+        gc.collect()  # or a collection of this whole process may fall into the requests
         client, began = create_app(folder, "token", Training()).test_client(), time.process_time()
         for path in ("events", "timeline", "choices"):
             assert client.get(f"/api/{path}?since=0&until=86400&token=token").status_code == 200
