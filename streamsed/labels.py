@@ -20,6 +20,8 @@ ALARMS = {
         ("low_battery", 80, "by its pattern: three evenly spaced chirps"),
     )
 }
+# The network has no output for these, and hears them as the beeps that they are.
+STAND_INS = {"co_alarm": "smoke_alarm", "low_battery": "smoke_alarm"}
 LOUD = ClassInfo(
     label="loud",
     off_threshold=0.425,  # 3 dB lower

@@ -13,6 +13,7 @@ _FLAC = re.compile(rb"fLaC\0\0\0\x22")
 _AU = re.compile(rb"\.snd\0\0.{6}\0\0\0[\x01-\x1b]\0[\0-\x05]..\0\0\0[\x01-\x20]", re.S)
 _EBML = b"\x1aE\xdf\xa3"  # opens a Matroska or a WebM; a size and the version follow
 _MATROSKA = re.compile(_EBML + rb"(?:.|\x01.{7})B\x86\x81\x01", re.S)
+_OPENINGS = {b"fLaC": _FLAC, b".snd": _AU, _EBML: _MATROSKA}  # by a file's first four bytes
 _SEGMENT_SIZE = re.compile(_EBML + rb".*?\x18S\x80g\x01(.{7})", re.S)
 _OGG_PAGE = re.compile(rb"OggS\0([\0-\x07])")
 # A transport packet that starts a program's table of tracks.
@@ -29,7 +30,7 @@ def may_be_chained(head: bytes, size: int) -> bool:
     """A video that states its own size is spared the search."""
     if segment := _SEGMENT_SIZE.match(head):
         return segment.end() + int.from_bytes(segment[1]) != size
-    return head.startswith((b"OggS", b"fLaC", b".snd", _EBML))
+    return head.startswith((b"OggS", *_OPENINGS))
 
 
 def is_chained(stream: ByteStream) -> bool:
@@ -56,12 +57,8 @@ def until_next_part(stream: ByteStream, find: Finder) -> Iterator[bytes]:
 def finder_for(head: bytes) -> Finder | None:
     if head.startswith(b"OggS"):
         return _next_link()
-    if head.startswith(b"fLaC"):
-        return partial(_next_opening, _FLAC)
-    if head.startswith(b".snd"):
-        return partial(_next_opening, _AU)
-    if head.startswith(_EBML):
-        return partial(_next_opening, _MATROSKA)
+    if opening := _OPENINGS.get(head[:4]):
+        return partial(_next_opening, opening)
     return _next_program_map() if is_transport_stream(head) else None
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamsed.audio.samples import Floats, Spectra
 from streamsed.direction.grid import Grid
+from streamsed.features.frames import local_means
 
 LEAD_FRAMES = 2  # a frame's rise is measured against this many before it
 RISE = 3.0  # a frame with this many times their power has a rise of one half
@@ -148,9 +149,7 @@ def _leaks(bins: int) -> Floats:
 
 @cache
 def _around(bins: int) -> Floats:
-    """Gives the mean over each bin's surroundings."""
-    near = np.abs(np.subtract.outer(np.arange(bins), np.arange(bins))) <= 8
-    return np.asarray(near / near.sum(axis=0), np.float32)
+    return local_means(bins, reach=8).astype(np.float32)
 
 
 @cache

@@ -71,3 +71,10 @@ class Spectrum:
 
 
 shared_spectrum = cache(Spectrum)
+
+
+def local_means(bins: int, *, reach: int) -> NDArray[np.float64]:
+    """The matrix that gives a spectrum's mean over `reach` bins to either side of each."""
+    near = np.abs(np.subtract.outer(np.arange(bins), np.arange(bins))) <= reach
+    means: NDArray[np.float64] = near / near.sum(axis=0)
+    return means

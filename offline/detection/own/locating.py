@@ -16,6 +16,7 @@ from offline.data.scenes.clips import SILENCE_DBFS
 from offline.detection.own.bank import Bank
 from offline.detection.own.takes import OFF, ON, UNSURE, Take, runs, spread, with_fading
 from streamsed.audio.samples import Floats
+from streamsed.detection.corrections.space import unit
 from streamsed.features.frontend import FrontEnd
 from streamsed.features.settings import FeatureSettings
 from streamsed.model import ModelInfo
@@ -56,11 +57,6 @@ def located(takes: Sequence[Take], bank: Bank, info: ModelInfo) -> list[Take]:
         replace(take, marks=with_fading(new, step_s=info.step_s))
         for take, new in zip(takes, marks, strict=True)
     ]
-
-
-def unit(vectors: Floats) -> Floats:
-    scaled: Floats = vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
-    return scaled
 
 
 def _parts(number: int, take: Take, info: ModelInfo) -> list[_Part]:

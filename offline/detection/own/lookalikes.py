@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offline.detection.own.bank import Bank
-from offline.detection.own.locating import unit
 from offline.detection.own.takes import ON, Take
+from streamsed.detection.corrections.space import unit
 
 LIKENESS, MAX_SHARE = 0.85, 0.03
 

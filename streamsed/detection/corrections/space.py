@@ -11,6 +11,8 @@ import numpy as np
 
 from streamsed.audio.samples import Floats
 from streamsed.detection.detector import Detector
+from streamsed.features.frames import local_means
+from streamsed.labels import STAND_INS
 from streamsed.model import BUNDLED_MODEL, Model
 from streamsed.system.files import atomic_path
 
@@ -21,8 +23,6 @@ SAME_PROBE = 0.99  # two kinds of processor round an embedding differently
 SHRINKAGE, MAX_WIDTH = 0.3, 256
 PEAKS_WEIGHT, PEAKS_RANGE = 0.6, 7  # the range is 30 dB
 QUANTUM = 1 / 32  # of a stored example's values, which are near 1 / 16
-# The network has no output for these, and hears them as the beeps that they are.
-STAND_INS = {"co_alarm": "smoke_alarm", "low_battery": "smoke_alarm"}
 
 
 def unit(vectors: Floats) -> Floats:
@@ -157,8 +157,7 @@ def bands_of(model: Model) -> range:
 @lru_cache
 def _without_slopes(bands: int) -> Floats:
     """The matrix that takes from each band the mean of the fifth of the spectrum around it."""
-    near = np.abs(np.subtract.outer(np.arange(bands), np.arange(bands))) <= max(1, bands // 10)
-    matrix: Floats = (np.eye(bands) - near / near.sum(axis=0)).astype(np.float32)
+    matrix: Floats = (np.eye(bands) - local_means(bands, reach=max(1, bands // 10))).astype("f4")
     return matrix
 
 
