@@ -111,7 +111,9 @@ class Feed:
 
     def _is_due(self, item: Item) -> bool:
         if isinstance(item, Chunk) and self._gatherer:
-            return self._gatherer.is_due(item.samples.tobytes()) or bool(item.lost)
+            return self._gatherer.is_due(item.samples.ravel().view(np.uint8).data) or bool(
+                item.lost
+            )
         if isinstance(item, Format):
             longest_s = 0 if item.is_gathered else self.gather_s
             self._gatherer = Gatherer(item.sample_rate, item.channels, longest_s=longest_s)

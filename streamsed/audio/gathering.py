@@ -64,7 +64,7 @@ class Gatherer:
         self._position = self._awake_until = 0
         self._waits_since: int | None = None
 
-    def is_due(self, block: bytes) -> bool:
+    def is_due(self, block: bytes | memoryview) -> bool:
         """Takes the bytes of interleaved floats, and says whether to pass on all that waits."""
         if not self._longest:
             return True

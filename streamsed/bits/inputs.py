@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from streamsed.audio.samples import Floats
 from streamsed.bits.settings import FULL_SCALE, Input, InputSettings
 from streamsed.features.cepstra import cepstra, delta
-from streamsed.features.mel import LogMel
+from streamsed.features.mel import log_mel
 
 Pcm = NDArray[np.int16]
 
@@ -43,8 +43,8 @@ def mfcc(pcm: Pcm, settings: InputSettings) -> Floats:
     window = np.hamming(frame + 1)[:-1].astype(np.float32)
     frames = sliding_window_view(samples, frame, axis=1)[:, ::hop] * window
     spectra = np.fft.rfft(frames, fft_length)
-    log_mel = LogMel(sample_rate=settings.sample_rate, fft_length=fft_length, bands=MEL_BANDS)
-    static = cepstra(log_mel(np.abs(spectra) ** 2), slice(COEFFICIENTS))
+    bands = log_mel(settings.sample_rate, fft_length, MEL_BANDS)
+    static = cepstra(bands(np.abs(spectra) ** 2), slice(COEFFICIENTS))
     slopes = delta(static, frames=5)
     return np.concatenate([static, slopes, delta(slopes, frames=5)], axis=2)
 
