@@ -34,7 +34,7 @@ class FrontEnd:
                 f"the model's features ({settings.features}) need two channels, "
                 f"but the input has {channels}{advice}"
             )
-        self.settings, self._mixes_samples = settings, settings.mix == "samples"
+        self.settings = settings
         self._parts = [(part, settings.size_of(part)) for part in settings.parts]
         self._framer = Framer(
             frame_length=settings.frame_length,
@@ -65,7 +65,7 @@ class FrontEnd:
         power = np.abs(spectra)
         power *= power
         mix = mean_power = self._channel_share @ power if power.shape[1] > 1 else power[:, 0]
-        if self._mixes_samples:
+        if self.settings.mix == "samples":
             mix = np.square(np.abs(spectra.mean(axis=1)))
         rows = [mix, power]
         for stage, given in self._stages:

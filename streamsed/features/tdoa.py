@@ -56,11 +56,11 @@ class BandCorrelator:
         # Nearest to zero first, so that silence, where all lags tie, gives no delay.
         self._lags = np.stack([-lags, lags], axis=1).ravel().astype(np.float32)
         self._count, self._bands = len(lags), []
-        self._width = len(lags) + -len(lags) % 8  # BLAS is slow on a remainder
+        width = len(lags) + -len(lags) % 8  # BLAS is slow on a remainder
         filters = mel_filters(sample_rate=sample_rate, fft_length=fft_length, bands=TDOA_BANDS)
         for response in filters.T:
             bins = np.flatnonzero(response)
-            phase = 2 * np.pi * np.outer(bins, range(self._width)) / fft_length
+            phase = 2 * np.pi * np.outer(bins, range(width)) / fft_length
             basis = np.stack([np.cos(phase), np.sin(phase)]) * response[bins, None]
             own = slice(int(bins[0]), int(bins[-1]) + 1)
             self._bands.append((own, basis[:, None].astype(np.float32)))

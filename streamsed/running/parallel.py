@@ -88,9 +88,10 @@ def replay_in_parallel(
         except Empty:
             continue
         running -= 1
-        (relay := Relay(run)).release()
+        relay = Relay(run)
         for update in outcome.updates:
             relay.send(update)
+        relay.release()
         for warning in outcome.warnings:
             log.warning("%s", warning)
         yield from outcome.problems

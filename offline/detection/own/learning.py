@@ -16,7 +16,7 @@ from offline.detection.own.graft import Graft
 from offline.detection.own.held_out import HeldOut
 from offline.detection.own.locating import located
 from offline.detection.own.results import LabelResult
-from offline.detection.own.scorers import Progress, Scorer, fit_sounds
+from offline.detection.own.scorers import Progress, Scorer, Teaching, fit_sounds
 from offline.detection.own.settings import OwnSettings
 from offline.detection.own.takes import ON, Take, read_takes
 from offline.detection.own.vetoes import fit_veto
@@ -51,8 +51,9 @@ def learn(
     goals = Goals.of(dataset, base, anew=replace)
     embedder = Embedder(base, settings.features(base.info.features))
     folds = Folds.of(goals.dataset, seed=seed)
-    takes = _takes(goals, folds, embedder, bank, seed)
-    sounds, vetoes = _fit(goals, takes, embedder, bank, folds, settings, seed, on_progress)
+    teaching = Teaching(embedder, bank, folds, settings, seed)
+    takes = _takes(goals, teaching)
+    sounds, vetoes = _fit(goals, takes, teaching, on_progress)
 
     named = list(dict.fromkeys([*goals.sounds, *goals.denied]))
     anew = {k: sound for k, sound in sounds.items() if replace or k not in base.info.labels}
@@ -73,10 +74,11 @@ def learn(
     return results
 
 
-def _takes(goals: Goals, folds: Folds, embedder: Embedder, bank: Bank, seed: int) -> list[Take]:
+def _takes(goals: Goals, teaching: Teaching) -> list[Take]:
+    embedder, bank, folds = teaching.embedder, teaching.bank, teaching.folds
     dataset, info = goals.dataset, embedder.model.info
     usable = dataset.select(r for r in dataset.recordings if r.name in folds.of_name)
-    takes = read_takes(usable, embedder, bank, seed=seed)
+    takes = read_takes(usable, embedder, bank, seed=teaching.seed)
     takes = list(folds.dealt(located(takes, bank, info), info)) if takes else []
     taught = [take for take in takes if take.recording.subset != "validation"]
     if unheard := [
@@ -93,17 +95,10 @@ def _takes(goals: Goals, folds: Folds, embedder: Embedder, bank: Bank, seed: int
 
 
 def _fit(
-    goals: Goals,
-    takes: Sequence[Take],
-    embedder: Embedder,
-    bank: Bank,
-    folds: Folds,
-    settings: OwnSettings,
-    seed: int,
-    on_progress: Progress,
+    goals: Goals, takes: Sequence[Take], teaching: Teaching, on_progress: Progress
 ) -> tuple[dict[str, Scorer], dict[str, Scorer]]:
     """The scorers of the sounds, fitted together, and the vetoes, each on its own."""
-    labels, base = goals.dataset.labels, embedder.model
+    labels, base = goals.dataset.labels, teaching.embedder.model
     share = 0.9 / (bool(goals.sounds) + len(goals.denied))
 
     def marked_for(names: Sequence[str]) -> list[Take]:
@@ -113,18 +108,11 @@ def _fit(
     sounds, vetoes = {}, {}
     if goals.sounds:
         sounds = fit_sounds(
-            marked_for(goals.sounds),
-            goals.sounds,
-            embedder,
-            bank,
-            folds,
-            settings=settings,
-            seed=seed,
-            on_progress=lambda done: on_progress(share * done),
+            marked_for(goals.sounds), goals.sounds, teaching, lambda done: on_progress(share * done)
         )
     for number, label in enumerate(goals.denied, bool(goals.sounds)):
         own, column = marked_for([false_label(label), label]), base.info.labels.index(label)
         if any((t.marks[:, 0] == ON).any() for t in own if t.recording.subset != "validation"):
-            vetoes[label] = fit_veto(own, base, column, bank, folds, seed=seed)
+            vetoes[label] = fit_veto(own, column, teaching)
         on_progress(share * (number + 1))
     return sounds, vetoes

@@ -35,18 +35,23 @@ class Scorer:
     hears_alarms: bool = False
 
 
+@dataclass(frozen=True)
+class Teaching:
+    """What all the fits of one run share. `embedder` has the base model."""
+
+    embedder: Embedder
+    bank: Bank
+    folds: Folds
+    settings: OwnSettings
+    seed: int
+
+
 def fit_sounds(
-    takes: Sequence[Take],
-    labels: Sequence[str],
-    embedder: Embedder,
-    bank: Bank,
-    folds: Folds,
-    *,
-    settings: OwnSettings,
-    seed: int,
-    on_progress: Progress,
+    takes: Sequence[Take], labels: Sequence[str], teaching: Teaching, on_progress: Progress
 ) -> dict[str, Scorer]:
     """`labels` name the columns of the takes' marks. An interrupted call goes on from the cache."""
+    embedder, bank, folds = teaching.embedder, teaching.bank, teaching.folds
+    settings, seed = teaching.settings, teaching.seed
     no_alarms = [label not in ("smoke_alarm", "co_alarm") for label in labels]
     taken = [(take.recording.digest, take.start_s, take.marks, take.fold) for take in takes]
     key = fingerprint(settings, embedder.features, bank, taken, labels, seed)

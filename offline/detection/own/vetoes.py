@@ -13,8 +13,7 @@ from offline.detection.everyday.tones import smoke_alarm
 from offline.detection.own.bank import Bank
 from offline.detection.own.decoys import alarms, fixed_pitches
 from offline.detection.own.embedding import scores_of
-from offline.detection.own.folds import Folds
-from offline.detection.own.scorers import Scorer
+from offline.detection.own.scorers import Scorer, Teaching
 from offline.detection.own.takes import ON, Take, runs, spread
 from streamsed.audio.samples import Floats
 from streamsed.features.frontend import FrontEnd
@@ -45,11 +44,10 @@ class _Steps(NamedTuple):
         )
 
 
-def fit_veto(
-    takes: Sequence[Take], base: Model, column: int, bank: Bank, folds: Folds, *, seed: int
-) -> Scorer:
+def fit_veto(takes: Sequence[Take], column: int, teaching: Teaching) -> Scorer:
     """The takes' marks are of the false alerts of the base's `column`, then of any real ones."""
-    rng, info = np.random.default_rng(seed), base.info.classes[column]
+    base, bank, folds = teaching.embedder.model, teaching.bank, teaching.folds
+    rng, info = np.random.default_rng(teaching.seed), base.info.classes[column]
     listener = _Listener(base, column, bank, rng)
     clips = [_clips(takes, kind) for kind in range(takes[0].marks.shape[1])]
     false, *others = ([*listener.heard_again(each)] for each in clips)
